@@ -1,0 +1,1 @@
+"""JAX and Flax kernels: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""The plasma model, its fitter and the networks that start it."""

@@ -1,0 +1,102 @@
+"""APEC emission and its derivatives on a grid uniform in ln E.
+
+On that grid a redshift is a shift. Emission is linear in abundance and, as in XSPEC, in kT between
+nodes, and it is smooth in the line width. So a spectrum is a weighted sum of 16 table rows, shifted.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from xsurvey_kernels.spectra.parameters import ABUNDANCE, KT, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.splines import LAGRANGE, QUINTIC, slope_of
+
+SHIFT_TAPS = len(QUINTIC)
+WIDTH_TAPS = len(LAGRANGE)
+SLOPES = np.eye(5, dtype=int)
+
+
+class PlasmaTable(NamedTuple):
+    # Spline coefficients of photons/cm^2/s per unit ln E at norm 1. The two components are the
+    # elements that `abundance` leaves alone (H, He, trace) and those that it scales.
+    emission: Float[Array, "kT width 2 rest_cell"]
+    temperatures: Float[Array, " kT"]
+    first_width: Float[Array, ""]
+    width_step: Float[Array, ""]
+    cell: Float[Array, ""]  # in ln E
+    zero_shift: Int[Array, ""]  # the rest cell that lies at the first observed cell when z = 0
+
+
+def temperature_interval(table: PlasmaTable, log_kt: Float[Array, ""]) -> Int[Array, ""]:
+    return jnp.sum(jnp.log(table.temperatures[1:-1]) <= log_kt)
+
+
+class Mixture(NamedTuple):
+    """The table rows around one point. Each set of weights has a value, a slope and a second derivative."""
+
+    rows: Float[Array, "16 padded_cell"]
+    by_kt: Float[Array, "3 2"]
+    by_width: Float[Array, "3 4"]
+    by_abundance: Float[Array, "3 2"]
+    by_shift: Float[Array, "3 6"]
+
+
+def _weights(polynomials: np.ndarray, fraction: Float[Array, ""], step: Float[Array, ""]) -> Float[Array, "3 tap"]:
+    slopes = slope_of(polynomials)
+    coefficients = np.stack([polynomials, slopes, slope_of(slopes)], axis=1).astype(np.float32)
+    total = jnp.asarray(coefficients[-1])
+    for row in coefficients[-2::-1]:
+        total = total * fraction + row
+    return total / jnp.array([[1.0], [step], [step * step]])
+
+
+def mixture(table: PlasmaTable, cells: int, at: Float[Array, "5"]) -> Mixture:
+    log_kt, abundance, shift, width, _ = at
+    node = temperature_interval(table, log_kt)
+    kt, (below, above) = jnp.exp(log_kt), lax.dynamic_slice(table.temperatures, (node,), (2,))
+
+    position = (width - table.first_width) / table.width_step
+    width_node = jnp.clip(jnp.floor(position), 1, table.emission.shape[1] - 3)
+    whole = jnp.floor(shift / table.cell)
+    taps, slopes, bends = _weights(QUINTIC, shift / table.cell - whole, table.cell)
+
+    corner = (node, width_node.astype(int) - 1, 0, table.zero_shift + whole.astype(int) - 2)
+    rows = lax.dynamic_slice(table.emission, corner, (2, WIDTH_TAPS, 2, cells + SHIFT_TAPS - 1))
+    return Mixture(
+        rows=rows.reshape(-1, rows.shape[-1]),
+        by_kt=jnp.array([[above - kt, kt - below], [-kt, kt], [-kt, kt]]) / (above - below),
+        by_width=_weights(LAGRANGE, position - width_node, table.width_step),
+        by_abundance=jnp.array([[1.0, abundance], [0.0, 1.0], [0.0, 0.0]]),
+        # XSPEC divides by 1 + z for time dilation.
+        by_shift=jnp.stack([taps, slopes - taps, bends - 2 * slopes + taps]) * jnp.exp(-shift),
+    )
+
+
+def _row_weights(mix: Mixture, orders: np.ndarray) -> Float[Array, "derivative 16"]:
+    """Each row of `orders` says how often to differentiate along each coordinate."""
+    by_kt, by_width = mix.by_kt[orders[:, KT]], mix.by_width[orders[:, VELOCITY]]
+    by_abundance = mix.by_abundance[orders[:, ABUNDANCE]]
+    return (by_kt[:, :, None, None] * by_width[:, None, :, None] * by_abundance[:, None, None]).reshape(len(orders), -1)
+
+
+def _filtered(values: Float[Array, "row padded_cell"], taps: Float[Array, "row 6"]) -> Float[Array, "row cell"]:
+    cells = values.shape[1] - SHIFT_TAPS + 1
+    return sum(taps[:, tap, None] * values[:, tap : tap + cells] for tap in range(SHIFT_TAPS))  # type: ignore[return-value]
+
+
+def spectra(mix: Mixture, orders: np.ndarray = SLOPES) -> Float[Array, "derivative cell"]:
+    """At norm 1. By default the slope along each coordinate; the last, along ln norm, is the spectrum itself."""
+    mixed = jnp.matmul(_row_weights(mix, orders), mix.rows, precision="highest")
+    return _filtered(mixed, mix.by_shift[orders[:, REDSHIFT]])
+
+
+def weighted_derivatives(mix: Mixture, weights: Float[Array, " cell"]) -> tuple[Float[Array, "5"], Float[Array, "5 5"]]:
+    """Gradient and Hessian of the spectrum's weighted sum, without forming the 20 spectra behind them."""
+    moved = _filtered(jnp.pad(weights, SHIFT_TAPS - 1)[None], mix.by_shift[:, ::-1])
+    sums = jnp.einsum("dc,rc->dr", moved, mix.rows, precision="highest")
+    orders = np.concatenate([SLOPES, (SLOPES[:, None] + SLOPES).reshape(-1, 5)])
+    derivatives = jnp.sum(_row_weights(mix, orders) * sums[orders[:, REDSHIFT]], axis=1)
+    return derivatives[:5], derivatives[5:].reshape(5, 5)

@@ -1,0 +1,91 @@
+"""The likelihood of every redshift at once, by cross-correlation with line patterns.
+
+A spectrum is taken to be its own baseline b times a shifted pattern 1 + r. The Poisson
+log-likelihood, sum(d ln(1 + r) - b r), is then two correlations, and needs no accurate continuum.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Complex, Float
+
+from xsurvey_kernels.spectra.baseline import Gridded, baseline
+from xsurvey_kernels.spectra.parameters import ABUNDANCE, KT, NORM, REDSHIFT
+
+BASELINE_SIGMA = 0.12  # in ln E
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Patterns:
+    transforms: Complex[Array, "kT abundance width 2 frequency"]  # of ln(1 + r), and of r
+    log_kt: Float[Array, " kT"]
+    abundances: Float[Array, " abundance"]
+    widths: Float[Array, " width"]
+    shifts: Float[Array, " shift"]  # ln(1 + z) at each lag, one cell apart
+    energies: Float[Array, " cell"]
+    step: float = field(metadata={"static": True})
+
+
+class Peaks(NamedTuple):
+    at: Float[Array, "batch peak 5"]
+    fall: Float[Array, "batch peak"]  # roughly how much the lines lower cstat; -inf where there is no peak
+
+
+def _baseline(spectra: Gridded, energies: Array, log_kt: Array, step: float) -> Array:
+    bremsstrahlung = jnp.exp(jnp.maximum((energies[0] - energies[None]) / jnp.exp(log_kt)[:, None], -40))
+    return baseline(spectra.counts, spectra.area * bremsstrahlung, BASELINE_SIGMA / (step * len(energies)))
+
+
+@partial(jax.jit, static_argnames=("step", "length"))
+def pattern_transforms(
+    spectra: Float[Array, "pattern cell"], energies: Array, log_kt: Array, step: float, length: int
+) -> Complex[Array, "pattern 2 frequency"]:
+    """From rest-frame spectra as the instrument would blur them."""
+    smooth = _baseline(Gridded(spectra, jnp.ones_like(spectra)), energies, log_kt, step)
+    ratio = jnp.clip(spectra / jnp.maximum(smooth, 1e-30), 0.03, 1e3)
+    return jnp.fft.rfft(jnp.stack([jnp.log(ratio), ratio - 1], axis=1), length)
+
+
+@partial(jax.jit, static_argnames=("kt_offsets", "every_abundance", "peaks"))
+def scan(
+    patterns: Patterns,
+    spectra: Gridded,
+    near: Float[Array, "batch 5"],
+    kt_offsets: tuple[int, ...],
+    every_abundance: bool,
+    peaks: int,
+) -> Peaks:
+    """The best redshifts, trying each line width at the temperature nodes `kt_offsets` from `near`."""
+    length = 2 * (patterns.transforms.shape[-1] - 1)
+    smooth = _baseline(spectra, patterns.energies, near[:, KT] - near[:, REDSHIFT], patterns.step)
+    data = jnp.fft.rfft(jnp.stack([spectra.counts, smooth], axis=1), length).conj()
+
+    def one(data: Array, near: Array) -> Peaks:
+        nearest = jnp.argmin(jnp.abs(patterns.log_kt - near[KT]))
+        nodes = jnp.clip(nearest + jnp.array(kt_offsets), 0, len(patterns.log_kt) - 1)
+        levels = jnp.arange(len(patterns.abundances))
+        if not every_abundance:
+            levels = jnp.argmin(jnp.abs(jnp.sqrt(patterns.abundances) - jnp.sqrt(near[ABUNDANCE])))[None]
+        chosen = patterns.transforms[nodes[:, None], levels[None]]
+        products = chosen[..., 0, :] * data[None, None, :1] - chosen[..., 1, :] * data[None, None, 1:]
+        falls = 2 * jnp.fft.irfft(products, length)[..., : len(patterns.shifts)].reshape(-1, len(patterns.shifts))
+
+        profile = jnp.pad(falls.max(axis=0), 1, constant_values=-jnp.inf)
+        is_peak = (profile[1:-1] > profile[:-2]) & (profile[1:-1] >= profile[2:])
+        fall, lags = lax.top_k(jnp.where(is_peak, profile[1:-1], -jnp.inf), min(peaks, len(is_peak)))
+        before, after = profile[lags], profile[lags + 2]
+        offset = jnp.nan_to_num((after - before) / (2 * (2 * fall - before - after)), posinf=0, neginf=0)
+        _, level, width = jnp.unravel_index(falls[:, lags].argmax(axis=0), chosen.shape[:3])
+        shift = patterns.shifts[lags] + offset * patterns.step
+        # The continuum fixes kT / (1 + z), so another redshift means another temperature.
+        log_kt = near[KT] + shift - near[REDSHIFT]
+        abundance = patterns.abundances[levels[level]] if every_abundance else jnp.full_like(shift, near[ABUNDANCE])
+        at = [log_kt, abundance, shift, patterns.widths[width], jnp.full_like(shift, near[NORM])]
+        return Peaks(jnp.stack(at, axis=1), fall)
+
+    return jax.vmap(one)(data, near)

@@ -1,0 +1,3 @@
+from xsurvey.cli.main import main
+
+main()

@@ -1,0 +1,27 @@
+"""`xsurvey demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from xsurvey.cli import options as shared
+from xsurvey.cli.display import progress_bar, show_summary
+
+
+def demo(
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Folder to write in.")] = Path("xsurvey-demo"),
+    size: Annotated[int, Option(min=4, max=512, help="Pixels along each side.")] = 64,
+    workers: shared.Workers = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Simulate an observation of a galaxy cluster, map it, and plot the maps beside the truth."""
+    from xsurvey.spectra import demo as spectra
+
+    folder = output.expanduser().resolve()
+    with progress_bar("Simulating") as progress:
+        spectra.observe(folder, size, overwrite, progress)
+    with progress_bar("Fitting") as progress:
+        summary = spectra.analyse(folder, workers, overwrite, progress)
+    show_summary(summary)
+    print(f"{folder / spectra.PICTURE}: the fitted maps beside the truth")

@@ -1,0 +1,40 @@
+"""The `xsurvey` command."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from xsurvey.cli import demo, spectra
+from xsurvey.errors import XsurveyError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(spectra.app, name="spectra")
+app.command()(demo.demo)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"xsurvey {version('xsurvey')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Batch analysis of X-ray observations on Dask and JAX."""
+
+
+def main() -> None:
+    # A queue's SIGTERM then unwinds as Ctrl-C does, and unfinished output is removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app()
+    except XsurveyError as error:
+        sys.exit(f"xsurvey: {' '.join(str(error).splitlines())}")
+    except OSError as error:
+        sys.exit(f"xsurvey: {error}; check the path, its permissions and the free space")

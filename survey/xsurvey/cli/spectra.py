@@ -1,0 +1,138 @@
+"""`xsurvey spectra`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from xsurvey.cli import options as shared
+from xsurvey.cli.display import progress_bar, show_summary
+from xsurvey.errors import XsurveyError
+
+app = Typer(no_args_is_help=True, help="Fit, simulate and learn from X-ray spectra.")
+
+
+@app.command("map")
+def map_command(
+    inputs: Annotated[list[Path], Argument(help="PHA files of type I or II, or one FITS or Zarr cube.")],
+    output: shared.Output,
+    nh: shared.Nh,
+    rmf: Annotated[Path | None, Option(help="Redistribution matrix. Default: each input's RESPFILE.")] = None,
+    arf: Annotated[Path | None, Option(help="Effective area, or 'none'. Default: each input's ANCRFILE.")] = None,
+    band: shared.Band = None,
+    abund: shared.Abund = "angr",
+    freeze: shared.Freeze = None,
+    ranges: shared.Range = None,
+    network: Annotated[Path | None, Option(help="Weights from `train`. The default suits any response.")] = None,
+    atomdb: shared.Atomdb = None,
+    exposure: Annotated[float | None, Option(help="Seconds, for inputs that do not state their own.")] = None,
+    ignore_background: Annotated[
+        bool, Option("--ignore-background", help="Do not flag spectra that name a BACKFILE.")
+    ] = False,
+    workers: shared.Workers = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Fit TBabs*bapec to every spectrum, with no starting values, and write a Zarr store."""
+    from xsurvey.spectra.inputs import Responses
+    from xsurvey.spectra.pipeline import write_maps
+    from xsurvey.spectra.settings import FIT_RANGES, ModelSettings
+
+    settings = ModelSettings.checked(FIT_RANGES, nh, abund, shared.frozen(freeze), shared.ranges(ranges), atomdb)
+    with progress_bar("Fitting") as progress:
+        summary = write_maps(
+            inputs,
+            output,
+            settings,
+            Responses(rmf, arf),
+            band=band,
+            network=network,
+            exposure=exposure,
+            ignore_background=ignore_background,
+            workers=workers,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    show_summary(summary)
+
+
+@app.command()
+def simulate(
+    output: shared.Output,
+    rmf: shared.Rmf,
+    nh: shared.Nh,
+    exposure: Annotated[float, Option(help="In seconds.")],
+    arf: shared.Arf = None,
+    count: Annotated[int | None, Option("--count", "-n", help="Spectra in a PHA file. Default: 1.")] = None,
+    shape: Annotated[
+        tuple[int, int] | None, Option(metavar="Y X", help="Make a cube: Zarr for a .zarr output, else FITS.")
+    ] = None,
+    abund: shared.Abund = "angr",
+    freeze: shared.Freeze = None,
+    ranges: shared.Range = None,
+    atomdb: shared.Atomdb = None,
+    noise: Annotated[bool, Option(help="Draw Poisson counts, or write the expected ones.")] = True,
+    seed: shared.Seed = 0,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Make spectra with random parameters, as XSPEC's fakeit does, and keep their truth."""
+    from xsurvey.spectra.simulate import simulate_spectra
+
+    if shape and count is not None:
+        raise XsurveyError("--count makes a PHA file and --shape a cube; give one")
+    with progress_bar("Simulating") as progress:
+        simulate_spectra(
+            output,
+            rmf=rmf,
+            arf=arf,
+            nh=nh,
+            exposure=exposure,
+            shape=shape or (1 if count is None else count),
+            abund=abund,
+            freeze=shared.frozen(freeze),
+            ranges=shared.ranges(ranges),
+            atomdb=atomdb,
+            noise=noise,
+            seed=seed,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    print(f"Wrote {output}")
+
+
+@app.command()
+def train(
+    output: shared.Output,
+    rmf: shared.Rmf,
+    nh: shared.Nh,
+    exposure: Annotated[tuple[float, float], Option(metavar="LO HI", help="In seconds.")],
+    arf: shared.Arf = None,
+    band: shared.Band = None,
+    abund: shared.Abund = "angr",
+    freeze: shared.Freeze = None,
+    ranges: shared.Range = None,
+    atomdb: shared.Atomdb = None,
+    steps: Annotated[int, Option(help="Each takes 256 new spectra.")] = 10_000,
+    seed: shared.Seed = 0,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Train a sharper first-guess network for one response, band and absorption."""
+    from xsurvey.spectra.train import train_network
+
+    with progress_bar("Training") as progress:
+        train_network(
+            output,
+            rmf=rmf,
+            arf=arf,
+            nh=nh,
+            exposure=exposure,
+            band=band,
+            abund=abund,
+            freeze=shared.frozen(freeze),
+            ranges=shared.ranges(ranges),
+            atomdb=atomdb,
+            steps=steps,
+            seed=seed,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    print(f"Wrote {output}")

@@ -1,0 +1,1 @@
+"""Partitions, workers and the runner that joins them."""

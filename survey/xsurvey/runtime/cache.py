@@ -1,0 +1,61 @@
+"""The user's private cache of derived tables and compiled kernels."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+import joblib
+import platformdirs
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TABLE_BYTES = 2 * 1024**3
+
+
+def cache_folder(name: str) -> Path | None:
+    """A folder that only this user can write, or None: what is read from a cache is run as code."""
+    folder = Path(os.environ.get("XSURVEY_CACHE") or platformdirs.user_cache_path("xsurvey")) / name
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError:  # compute nodes often mount home read-only
+        return None
+    info = folder.stat()
+    return folder if info.st_uid == os.getuid() and not info.st_mode & 0o022 else None
+
+
+@cache
+def _release_digest() -> str:
+    import xsurvey_kernels
+
+    digest = hashlib.sha256()
+    for package in (Path(__file__).parents[1], Path(xsurvey_kernels.__file__).parent):
+        for path in sorted([*package.rglob("*.py"), *package.rglob("*.npz")]):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _call(release: str, name: str, arguments: tuple, call: Callable[[], T]) -> T:
+    return call()
+
+
+def cached_on_disk(function: Callable[P, T]) -> Callable[P, T]:
+    """Remember results between runs of one release. Arguments must identify file contents, not just paths."""
+
+    @wraps(function)
+    def cached(*args: P.args, **kwargs: P.kwargs) -> T:
+        memory = joblib.Memory(cache_folder("tables"), verbose=0)
+
+        def compute() -> T:
+            memory.reduce_size(TABLE_BYTES)
+            return function(*args, **kwargs)
+
+        name = f"{function.__module__}.{function.__qualname__}"
+        # Joblib tells equal strings apart when they are different objects; their text is the same.
+        key = (repr(args), repr(kwargs))
+        return memory.cache(_call, ignore=["call"])(_release_digest(), name, key, compute)
+
+    return cached

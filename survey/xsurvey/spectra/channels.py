@@ -1,0 +1,84 @@
+"""What planning a run needs of a response: its channels, their area and their resolution."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.runtime.cache import cached_on_disk
+from xsurvey.spectra.response import Response, ResponseFiles, read_response
+
+DEFAULT_BAND = (0.3, 12.0)
+USEFUL_AREA = 0.01  # of the peak
+FWHM_PER_SIGMA = 2.3548
+FLOAT32_SLACK = 1e-6
+
+
+@dataclass(frozen=True)
+class Channels:
+    source: Path
+    digest: str
+    labels: dict[str, str]
+    numbers: np.ndarray
+    bins: np.ndarray  # (channel, 2) keV
+    area: np.ndarray  # cm^2 that a flat spectrum sees in each channel
+    blur: np.ndarray  # (2, sample): energies, and the sigma of the line core in ln E
+
+    def blur_at(self, energy: np.ndarray) -> np.ndarray:
+        return np.interp(energy, self.blur[0], self.blur[1])
+
+    def default_band(self) -> tuple[float, float]:
+        useful = self.bins[self.area > USEFUL_AREA * np.quantile(self.area[self.area > 0], 0.99)]
+        low, high = max(useful.min(), DEFAULT_BAND[0]), min(useful.max(), DEFAULT_BAND[1])
+        return round(float(low), 4), round(float(high), 4)
+
+    def in_band(self, band: tuple[float, float]) -> np.ndarray:
+        """Indices of the channels that overlap the band, by rising energy."""
+        low, high = band
+        covered = self.bins[self.area > 0]
+        overlap = (self.bins[:, 1] > low * (1 + FLOAT32_SLACK)) & (self.bins[:, 0] < high * (1 - FLOAT32_SLACK))
+        outside = low < 0.99 * self.bins.min() or high > 1.01 * self.bins.max()
+        if outside or not self.area[overlap].any():
+            raise XsurveyError(
+                f"{self.source}: the band {low:g}-{high:g} keV reaches outside this response, which covers "
+                f"{covered.min():.3g}-{covered.max():.4g} keV; choose a --band inside that, in keV"
+            )
+        # Channels that no photon can reach tell nothing, and one stray count there would swamp cstat.
+        chosen = np.flatnonzero(overlap & (self.area > 0))
+        if len(chosen) < 8:
+            raise XsurveyError(f"{self.source}: only {len(chosen)} channels lie in the band; widen --band")
+        return chosen[np.argsort(self.bins[chosen, 0])]
+
+
+def describe(response: Response, source: Path) -> Channels:
+    widths = np.diff(response.channel_bins)[:, 0]
+    area = response.matrix @ np.diff(response.energy_bins)[:, 0] / np.maximum(widths, 1e-9)
+    blur = _blur(response, widths)
+    return Channels(
+        source, response.digest(), response.labels, response.channel_numbers, response.channel_bins, area, blur
+    )
+
+
+def _blur(response: Response, widths: np.ndarray) -> np.ndarray:
+    matrix, energy = response.matrix, response.energy_bins.mean(axis=1)
+    totals = matrix.sum(axis=0)
+    candidates = np.flatnonzero(totals > 0)
+    candidates = candidates[np.argsort(energy[candidates])]
+    samples = []
+    for sample in np.geomspace(max(energy[candidates[0]], 0.05), energy[candidates[-1]], 64):
+        # Of matrices side by side, the strongest at this energy holds the core.
+        nearest = np.abs(energy[candidates] - sample)
+        near = candidates[nearest <= nearest.min() + 0.002 * sample]
+        column = near[np.argmax(totals[near])]
+        part = slice(matrix.indptr[column], matrix.indptr[column + 1])
+        values, channels = matrix.data[part], matrix.indices[part]
+        core = values > values.max() / 10
+        fwhm = np.sum(values[core] * widths[channels[core]]) / values.max()
+        samples.append((sample, fwhm / FWHM_PER_SIGMA / energy[column]))
+    return np.array(samples).T
+
+
+@cached_on_disk
+def read_channels(files: ResponseFiles) -> Channels:
+    return describe(read_response(files), files.rmf.path)

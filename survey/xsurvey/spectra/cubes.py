@@ -1,0 +1,111 @@
+"""Count cubes, (y, x, channel), in FITS images and Zarr stores."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.runtime.partitions import whole
+from xsurvey.spectra import ogip
+from xsurvey.spectra.settings import check_exposure
+from xsurvey.spectra.stack import Stack
+from xsurvey.store.fitsfile import FitsArray
+
+MAX_CHUNK_BYTES = 256 * 1024**2
+COUNT_UNITS = ("", "1", "count", "counts", "ct", "cts", "photon", "photons", "ph")
+
+# Takes the RMF and ARF that a file names; gives the number of channels of the response that will be used.
+ChannelCount = Callable[[Path | None, Path | None], int]
+
+
+@dataclass(frozen=True)
+class ZarrArray:
+    path: Path
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]  # the stored axis behind each of ours
+
+    def transpose(self, *axes: int) -> "ZarrArray":
+        return ZarrArray(self.path, *(tuple(values[axis] for axis in axes) for values in (self.shape, self.axes)))
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        import zarr
+
+        array = zarr.open_array(self.path, mode="r")
+        at_once = max(MAX_CHUNK_BYTES // _chunk_bytes(array), 1)
+        try:
+            with zarr.config.set({"async.concurrency": min(at_once, 10)}):
+                values = array[tuple(index[self.axes.index(axis)] for axis in range(len(self.axes)))]
+        except (ValueError, RuntimeError, OSError) as error:
+            raise XsurveyError(f"{self.path}: has a damaged chunk ({error}); copy the store again") from error
+        return np.transpose(values, self.axes)
+
+
+def _chunk_bytes(array: Any) -> int:
+    return math.prod(array.chunks) * array.dtype.itemsize
+
+
+def read_fits_cube(path: Path, plain: Path, hdus: Any, hdu: Any, exposure: float | None, count: ChannelCount) -> Stack:
+    from astropy.wcs import WCS
+
+    if "ZIMAGE" in hdu.header or hasattr(hdu, "compressed_data"):
+        raise XsurveyError(f"{path}: is a tile-compressed image; unpack it with funpack")
+    with warnings.catch_warnings(), ogip.reading(path, "cube"):
+        warnings.simplefilter("ignore")
+        sky = WCS(hdu.header).celestial
+    wcs = sky.to_header().tostring(endcard=False, padding=False) if sky.has_celestial else None
+    keywords = {**hdus[0].header, **hdu.header}
+    return _stack(path, FitsArray.of_image(plain, hdu), (1, 1, 1), {**keywords, "WCS": wcs}, exposure, count)
+
+
+def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount) -> Stack:
+    import zarr
+
+    try:
+        root = zarr.open(path, mode="r")
+    except (ValueError, OSError) as error:
+        raise XsurveyError(
+            f"{path}: is a folder but not a Zarr store; name the spectra in it, as in {path.name}/*.pha"
+        ) from error
+    arrays = {"": root} if isinstance(root, zarr.Array) else dict(root.arrays())
+    cubes = {name: array for name, array in arrays.items() if array.ndim == 3}
+    if "counts" not in cubes and len(cubes) != 1:
+        raise XsurveyError(f"{path}: holds {len(cubes)} cubes; name the (y, x, channel) array `counts`")
+    name = "counts" if "counts" in cubes else next(iter(cubes))
+    array = cubes[name]
+    if _chunk_bytes(array) > MAX_CHUNK_BYTES:
+        raise XsurveyError(
+            f"{path}: its chunks exceed {MAX_CHUNK_BYTES // 1024**2} MB; rechunk it, to 16x16 pixels say"
+        )
+    keywords = {key.upper(): value for key, value in {**root.attrs, **array.attrs}.items()}
+    if {"SCALE_FACTOR", "ADD_OFFSET"} & keywords.keys():
+        raise XsurveyError(f"{path}: its values are packed with a scale or offset; store plain counts")
+    cube = ZarrArray(path / name, array.shape, (0, 1, 2))
+    return _stack(path, cube, array.chunks, {"BUNIT": keywords.get("UNITS"), **keywords}, exposure, count)
+
+
+def _stack(
+    path: Path,
+    cube: FitsArray | ZarrArray,
+    chunk: tuple[int, ...],
+    keywords: Mapping[str, Any],
+    exposure: float | None,
+    count: ChannelCount,
+) -> Stack:
+    unit = str(keywords.get("BUNIT") or "").strip()
+    if unit.lower().removesuffix("/pixel") not in COUNT_UNITS:
+        raise XsurveyError(f"{path}: its unit is {unit!r}; the C-statistic needs a cube of raw counts")
+    if 0 in cube.shape:
+        raise XsurveyError(f"{path}: holds no spectra; check that it is the right file")
+    seconds = keywords.get("EXPOSURE", exposure)
+    if not isinstance(seconds, int | float):
+        raise XsurveyError(f"{path}: has no EXPOSURE; give it with --exposure, in seconds")
+    rmf, arf = (ogip.named_file(path, keywords.get(key)) for key in ("RESPFILE", "ANCRFILE"))
+    if cube.shape[0] == count(rmf, arf) != cube.shape[2]:  # energy as the third FITS axis, as DS9 likes it
+        cube, chunk = cube.transpose(1, 2, 0), chunk[1:]
+    region = whole(cube.shape[:2])
+    return Stack(path, region, cube, check_exposure(seconds, path), rmf, arf, chunk[:2], wcs=keywords.get("WCS"))

@@ -1,0 +1,86 @@
+"""Divides the spectra into partitions, each a whole chunk of the store."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from xsurvey.errors import XsurveyError
+from xsurvey.runtime.partitions import Box, extent, grown, tiles, whole
+from xsurvey.spectra.inputs import Source
+from xsurvey.spectra.network import NetworkFile
+from xsurvey.spectra.settings import ModelSettings, Span
+
+BATCH = 256  # spectra that a worker fits at once
+MAX_READ_BYTES = 256 * 1024**2
+MAX_SPECTRA = 20_000_000
+
+
+@dataclass(frozen=True)
+class Job:
+    store: Path
+    band: Span
+    settings: ModelSettings
+    network: NetworkFile
+    ignore_background: bool
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What a worker reads in one go, and where in the store its fits go."""
+
+    source: Source
+    box: Box
+    destination: Box
+
+
+@dataclass(frozen=True)
+class Partition:
+    job: Job
+    region: Box
+    pieces: list[Piece]
+
+
+@dataclass(frozen=True)
+class Layout:
+    sizes: dict[str, int]
+    chunk: tuple[int, ...]
+    partitions: list[Partition]
+
+
+def lay_out(job: Job, sources: list[Source]) -> Layout:
+    total = sum(math.prod(extent(source.stack.region)) for source in sources)
+    if total > MAX_SPECTRA:
+        raise XsurveyError(
+            f"{sources[0].stack.path}: {total:,} spectra exceed the limit of {MAX_SPECTRA:,}; split the job"
+        )
+    # Both the size and the number of partitions grow as the root of the job, and neither with the workers.
+    size = max(2 ** math.floor(math.log2(8.2 * math.sqrt(total))), BATCH)
+    return _cube(job, sources[0], size) if sources[0].stack.is_cube else _list(job, sources, total, size)
+
+
+def _cube(job: Job, source: Source, size: int) -> Layout:
+    stack = source.stack
+    shape = extent(stack.region)
+    rows, columns = grown(stack.chunk, shape, BATCH)
+    most = max(MAX_READ_BYTES // (8 * stack.values.shape[-1]), BATCH)
+    unit = (min(rows, max(most // columns, 1)), min(columns, most))
+    chunk = grown(unit, shape, size)
+    partitions = [
+        Partition(job, region, [Piece(source, box, box) for box in tiles(region, unit)])
+        for region in tiles(whole(shape), chunk)
+    ]
+    return Layout(dict(zip(("y", "x"), shape, strict=True)), chunk, partitions)
+
+
+def _list(job: Job, sources: list[Source], total: int, size: int) -> Layout:
+    partitions = [Partition(job, region, []) for region in tiles(whole((total,)), (size,))]
+    done = 0
+    for source in sources:
+        (rows,) = source.stack.region
+        start = rows.start
+        while start < rows.stop:
+            length = min(rows.stop - start, BATCH - done % BATCH)
+            piece = Piece(source, (slice(start, start + length),), (slice(done, done + length),))
+            partitions[done // size].pieces.append(piece)
+            start, done = start + length, done + length
+    return Layout({"spectrum": total}, (min(size, total),), partitions)

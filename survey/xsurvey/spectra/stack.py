@@ -1,0 +1,88 @@
+"""A stack of spectra in one file, described by the driver and read in slices by workers."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.runtime.partitions import Box, extent
+from xsurvey.spectra.channels import Channels
+
+BAD_QUALITY = (1, 5)
+
+
+class Sliceable(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, index: Any) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Arrays are (spectrum, channel) or (y, x, channel); a channel axis of length 1 stands for all."""
+
+    path: Path
+    region: Box  # the spectra meant, when rows of one file name different responses
+    values: Sliceable
+    exposure: Sliceable | float
+    rmf: Path | None
+    arf: Path | None
+    chunk: tuple[int, ...]  # spectra that are cheapest read together
+    first_channel: int | None = None  # where the file holds only some of the channels
+    order: np.ndarray | None = None  # the file's column for each channel, if they are not in order
+    area_scale: Sliceable | float = 1.0
+    quality: Sliceable | float = 0.0
+    is_rate: bool = False
+    is_poisson: bool = False  # says so itself, so that fractional counts are fitted as XSPEC would
+    background: str | None = None
+    wcs: str | None = None
+
+    @property
+    def is_cube(self) -> bool:
+        return len(self.region) == 2
+
+    def columns(self, channels: Channels, chosen: np.ndarray) -> np.ndarray:
+        """Where the response's `chosen` channels are in this file."""
+        held, wanted = self.values.shape[-1], len(channels.numbers)
+        if held == wanted:
+            columns = np.argsort(np.argsort(channels.numbers))[chosen]
+        elif held < wanted and self.first_channel is not None:
+            columns = channels.numbers[chosen] - self.first_channel
+            if columns.min() < 0 or columns.max() >= held:
+                raise XsurveyError(f"{self.path}: lacks some channels of the band; narrow --band")
+        else:
+            raise XsurveyError(
+                f"{self.path}: has {held:,} channels but {channels.source.name} has {wanted:,}; "
+                "use the response made for this spectrum"
+            )
+        return columns if self.order is None else self.order[columns]
+
+    def read(self, box: Box, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Counts, and the exposure that `Spectra` describes, with one row a spectrum."""
+        size, first = math.prod(extent(box)), columns.min()
+        span = slice(first, columns.max() + 1)
+        in_order = bool(np.all(np.diff(columns) == 1))
+
+        def part(source: Sliceable | float) -> np.ndarray:
+            if isinstance(source, float):
+                return np.full((size, 1), source)
+            if source.shape[-1] == 1:
+                return source[box].reshape(size, 1)
+            values = source[(*box, span)].reshape(size, -1)
+            return values if in_order else values[:, columns - first]
+
+        counts, seconds = part(self.values), part(self.exposure)
+        if self.is_rate:
+            counts = from_rates(counts, seconds)
+        exposure = np.where(np.isin(part(self.quality), BAD_QUALITY), 0, seconds * part(self.area_scale))
+        return counts, exposure[:, :1] if np.all(exposure == exposure[:, :1]) else exposure
+
+
+def from_rates(rates: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
+    """Counts, made whole again where only float32 rounding stood in the way."""
+    counts = rates.astype(float) * seconds
+    return np.where(np.isclose(counts, counts.round(), rtol=1e-5, atol=1e-3), counts.round(), counts)

@@ -1,0 +1,1 @@
+"""What xsurvey writes: Zarr stores, weights and their provenance."""

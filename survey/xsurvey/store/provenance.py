@@ -1,0 +1,58 @@
+"""What a result was made from: input fingerprints and software versions."""
+
+import hashlib
+from dataclasses import dataclass
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+
+from xsurvey.errors import XsurveyError
+
+WHOLE_FILE_BYTES = 512 * 1024**2
+SAMPLES = 256
+SAMPLE_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file or Zarr folder, with a fingerprint that changes when it does."""
+
+    path: Path
+    fingerprint: str
+
+    @classmethod
+    def at(cls, path: str | PathLike[str]) -> "InputFile":
+        path = Path(path).expanduser().absolute()
+        if not path.exists():
+            raise XsurveyError(f"{path}: no such file; check the path")
+        return cls(path, _folder_fingerprint(path) if path.is_dir() else _file_fingerprint(path))
+
+    def record(self) -> dict[str, str]:
+        return {"path": str(self.path), "fingerprint": self.fingerprint}
+
+
+def _file_fingerprint(path: Path) -> str:
+    info = path.stat()
+    with path.open("rb") as file:
+        if info.st_size <= WHOLE_FILE_BYTES:
+            return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+        # Hashing all of a large input would take longer than analysing it.
+        digest = hashlib.sha256(f"{info.st_size} {info.st_mtime_ns}".encode())
+        for sample in range(SAMPLES):
+            file.seek((info.st_size - SAMPLE_BYTES) * sample // (SAMPLES - 1))
+            digest.update(file.read(SAMPLE_BYTES))
+    return "sampled:" + digest.hexdigest()
+
+
+def _folder_fingerprint(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        if path.is_file():
+            info = path.stat()
+            digest.update(f"{path.relative_to(folder)!r} {info.st_size} {info.st_mtime_ns}".encode())
+    return "listing:" + digest.hexdigest()
+
+
+def software_versions() -> dict[str, str]:
+    packages = ("xsurvey", "jax", "jaxlib", "flax", "numpy", "astropy", "dask", "distributed", "zarr")
+    return {name: version(name) for name in packages}
