@@ -26,7 +26,9 @@ class Banded:
     def __call__(self, values: Float[Array, "*batch input"]) -> Float[Array, "*batch output"]:
         rows = values.reshape(-1, self.inputs)
         folded = jnp.concatenate([_apply(tiles, rows) for tiles in self.groups])
-        return folded.swapaxes(0, 1).reshape(*values.shape[:-1], -1)[..., : self.outputs]
+        # Without the barrier XLA repeats this transposition, slowly, inside everything that uses it.
+        in_order = lax.optimization_barrier(folded.swapaxes(0, 1))
+        return in_order.reshape(*values.shape[:-1], -1)[..., : self.outputs]
 
 
 def _apply(tiles: Tiles, rows: Float[Array, "row input"]) -> Float[Array, "tile row output"]:

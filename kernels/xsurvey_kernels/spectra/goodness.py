@@ -5,15 +5,17 @@ from jaxtyping import Array, Float
 
 
 def block_sums(values: Float[Array, "batch n"], blocks: int) -> Float[Array, "batch block"]:
-    """Sums over at most `blocks` equal runs of neighbours."""
+    """Sums over equal runs of neighbours, as short as will do; the last may be empty."""
     size = -(-values.shape[1] // blocks)
-    padded = jnp.pad(values, ((0, 0), (0, -values.shape[1] % size)))
+    padded = jnp.pad(values, ((0, 0), (0, size * blocks - values.shape[1])))
+    if size <= 8:  # XLA's reductions are slow along so short an axis
+        return sum(padded[:, offset::size] for offset in range(size))  # type: ignore[return-value]
     return padded.reshape(len(values), -1, size).sum(axis=2)
 
 
 def goodness(counts: Float[Array, "batch n"], expected: Float[Array, "batch n"]) -> Float[Array, " batch"]:
     """The scatter beyond Poisson noise in Gaussian sigmas: the worse of a test of lines and one of shape."""
-    counts, expected = block_sums(counts, 1024), block_sums(expected, 1024)
+    counts, expected = (block_sums(values, min(values.shape[1], 1024)) for values in (counts, expected))
     return jnp.maximum(_excess(counts, expected), _excess(block_sums(counts, 32), block_sums(expected, 32)))
 
 

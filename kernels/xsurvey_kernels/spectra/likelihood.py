@@ -44,9 +44,8 @@ class Model(NamedTuple):
         """For Fisher scoring: the curvature is the expected one, and goodness is not measured."""
         slopes = self.folding(jax.vmap(plasma.spectra)(self.mixtures(at)))
         at, expected = _normalised(slopes[:, NORM], data, at, bounds)
-        relative = _relative(slopes)
-        fisher = _gram(relative, expected)
-        score = jnp.sum(relative * (data.counts - expected)[:, None], axis=2)
+        fisher = _gram(slopes, expected)
+        score = jnp.sum(slopes * ((data.counts - expected) * _per_rate(slopes))[:, None], axis=2)
         return Likelihood(at, _cstat(data.counts, expected), score, fisher, fisher, jnp.zeros(len(at)))
 
 
@@ -66,10 +65,10 @@ class ExactModel(NamedTuple):
         pull = self.transposed(jnp.where(expected > LEAST_COUNTS, (data.counts - expected) / expected * scale, 0))
         score, bend = jax.vmap(plasma.weighted_derivatives)(mixtures, pull)
 
-        relative = _relative(self.binned(slopes))
+        binned = self.binned(slopes)
         seen, due = (block_sums(values, self.binned.outputs) for values in (data.counts, expected))
         cstat = _cstat(data.counts, expected)
-        return Likelihood(at, cstat, score, _gram(relative, due), _gram(relative, seen) - bend, goodness(seen, due))
+        return Likelihood(at, cstat, score, _gram(binned, due), _gram(binned, seen) - bend, goodness(seen, due))
 
 
 @jax.jit
@@ -86,13 +85,14 @@ def _normalised(rates: Array, data: Spectra, at: Array, bounds: Array) -> tuple[
     return at.at[:, NORM].set(log_norm), expected
 
 
-def _relative(slopes: Float[Array, "batch 5 bin"]) -> Float[Array, "batch 5 bin"]:
-    value = slopes[:, NORM:]
-    return slopes * jnp.where(value > LEAST_RATE, 1 / value, 0)
+def _per_rate(slopes: Float[Array, "batch 5 bin"]) -> Float[Array, "batch bin"]:
+    return jnp.where(slopes[:, NORM] > 1e-14, 1 / slopes[:, NORM], 0)  # its square must fit in float32
 
 
-def _gram(vectors: Float[Array, "batch 5 bin"], weights: Float[Array, "batch bin"]) -> Float[Array, "batch 5 5"]:
-    return jnp.einsum("bic,bjc->bij", vectors * weights[:, None], vectors, precision="highest")
+def _gram(slopes: Float[Array, "batch 5 bin"], counts: Float[Array, "batch bin"]) -> Float[Array, "batch 5 5"]:
+    """Products of the slopes of ln(model), summed over counts."""
+    weighted = slopes * (counts * _per_rate(slopes) ** 2)[:, None]
+    return jnp.einsum("bic,bjc->bij", weighted, slopes, precision="highest")
 
 
 def _cstat(counts: Array, expected: Array) -> Float[Array, " batch"]:

@@ -96,7 +96,7 @@ def spectra(mix: Mixture, orders: np.ndarray = SLOPES) -> Float[Array, "derivati
 def weighted_derivatives(mix: Mixture, weights: Float[Array, " cell"]) -> tuple[Float[Array, "5"], Float[Array, "5 5"]]:
     """Gradient and Hessian of the spectrum's weighted sum, without forming the 20 spectra behind them."""
     moved = _filtered(jnp.pad(weights, SHIFT_TAPS - 1)[None], mix.by_shift[:, ::-1])
-    sums = jnp.einsum("dc,rc->dr", moved, mix.rows, precision="highest")
+    sums = jnp.einsum("rc,dc->rd", mix.rows, moved, precision="highest")
     orders = np.concatenate([SLOPES, (SLOPES[:, None] + SLOPES).reshape(-1, 5)])
-    derivatives = jnp.sum(_row_weights(mix, orders) * sums[orders[:, REDSHIFT]], axis=1)
+    derivatives = jnp.sum(_row_weights(mix, orders).T * sums[:, orders[:, REDSHIFT]], axis=0)
     return derivatives[:5], derivatives[5:].reshape(5, 5)

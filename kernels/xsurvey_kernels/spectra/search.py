@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from xsurvey_kernels.spectra.baseline import Gridded
 from xsurvey_kernels.spectra.fitter import Fits, minimise
 from xsurvey_kernels.spectra.folding import Banded
+from xsurvey_kernels.spectra.goodness import block_sums
 from xsurvey_kernels.spectra.likelihood import ExactModel, Model, Spectra
 from xsurvey_kernels.spectra.parameters import KT, LIGHT_KM_S, REDSHIFT, VELOCITY
 from xsurvey_kernels.spectra.scan import Patterns, Peaks, scan
@@ -75,7 +76,7 @@ def prepare(problem: Problem, data: Spectra) -> Batch:
 
 
 def _binned(cells: Array) -> Array:
-    return sum(cells[:, offset::CELLS_PER_BIN] for offset in range(CELLS_PER_BIN))  # type: ignore[return-value]
+    return block_sums(cells, cells.shape[1] // CELLS_PER_BIN)
 
 
 def solve(problem: Problem, batch: Batch, rows: np.ndarray, guess: np.ndarray) -> Solution:

@@ -28,12 +28,13 @@ def cache_folder(name: str) -> Path | None:
 
 
 @cache
-def _release_digest() -> str:
+def _code_digest(pipeline: str) -> str:
+    """Of the code and data of one pipeline, such as `spectra`."""
     import xsurvey_kernels
 
     digest = hashlib.sha256()
     for package in (Path(__file__).parents[1], Path(xsurvey_kernels.__file__).parent):
-        for path in sorted([*package.rglob("*.py"), *package.rglob("*.npz")]):
+        for path in sorted(path for kind in ("py", "npz", "json") for path in (package / pipeline).rglob(f"*.{kind}")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -56,6 +57,6 @@ def cached_on_disk(function: Callable[P, T]) -> Callable[P, T]:
         name = f"{function.__module__}.{function.__qualname__}"
         # Joblib tells equal strings apart when they are different objects; their text is the same.
         key = (repr(args), repr(kwargs))
-        return memory.cache(_call, ignore=["call"])(_release_digest(), name, key, compute)
+        return memory.cache(_call, ignore=["call"])(_code_digest(name.split(".")[1]), name, key, compute)
 
     return cached

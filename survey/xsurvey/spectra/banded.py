@@ -11,7 +11,8 @@ from xsurvey_kernels.spectra.splines import CUBIC
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray
 
-NEGLIGIBLE = 1e-7  # share of an output's weight that a window may leave out on each side
+# The share of an output's weight that its window may leave out on each side.
+EXACT, ROUGH = 3e-7, 1e-3
 MAX_GROUPS = 4
 
 
@@ -46,11 +47,12 @@ def spline_integrals(bins: np.ndarray, grid: LogGrid) -> "csr_array":
     return sparse.csr_array((integrals.ravel(), (rows.repeat(4), columns.ravel())), shape=(len(bins), grid.size))
 
 
-def grouping(inputs: int, size: int) -> "csr_array":
-    """(group, input): sums each `size` neighbours."""
+def grouping(inputs: int, groups: int) -> "csr_array":
+    """(group, input): the sums that the kernels' `block_sums` makes."""
     from scipy import sparse
 
-    return sparse.csr_array((np.ones(inputs, np.float32), (np.arange(inputs) // size, np.arange(inputs))))
+    each = np.arange(inputs)
+    return sparse.csr_array((np.ones(inputs, np.float32), (each // -(-inputs // groups), each)), shape=(groups, inputs))
 
 
 def gaussian(sigma: np.ndarray) -> "csr_array":
@@ -63,14 +65,14 @@ def gaussian(sigma: np.ndarray) -> "csr_array":
     return sparse.csr_array((weights / np.bincount(rows, weights)[rows], (rows, cells)))
 
 
-def tiled(matrix: "sparray") -> Banded:
+def tiled(matrix: "sparray", negligible: float = EXACT) -> Banded:
     """An (output, input) matrix whose entries follow a rising diagonal."""
     matrix = matrix.tocsr()
     outputs, inputs = matrix.shape
     # Tall tiles waste products on a narrow band; short ones copy a broad band's windows too often.
     breadth = matrix.nnz / max(np.count_nonzero(np.bincount(matrix.indices, minlength=inputs)), 1)
     height = int(np.clip(2 ** np.floor(np.log2(max(breadth, 1) / 2)), 32, 1024))
-    blocks = [_trimmed(matrix, first, height) for first in range(0, outputs, height)]
+    blocks = [_trimmed(matrix, first, height, negligible) for first in range(0, outputs, height)]
     groups = []
     for members in np.split(np.arange(len(blocks)), _cuts(np.array([len(block) for _, block in blocks]))):
         width = max(len(blocks[member][1]) for member in members)
@@ -84,7 +86,7 @@ def tiled(matrix: "sparray") -> Banded:
     return Banded(tuple(groups), inputs, outputs)
 
 
-def _trimmed(matrix: "csr_array", first: int, height: int) -> tuple[int, np.ndarray]:
+def _trimmed(matrix: "csr_array", first: int, height: int, negligible: float) -> tuple[int, np.ndarray]:
     """One tile's first input that matters, and its (input, output) weights from there on."""
     pointers = matrix.indptr[first : first + height + 1]
     columns, values = matrix.indices[pointers[0] : pointers[-1]], matrix.data[pointers[0] : pointers[-1]]
@@ -92,9 +94,9 @@ def _trimmed(matrix: "csr_array", first: int, height: int) -> tuple[int, np.ndar
         return 0, np.zeros((1, height), np.float32)
     block = np.zeros((np.ptp(columns) + 1, height), np.float32)
     block[columns - columns.min(), np.repeat(np.arange(len(pointers) - 1), np.diff(pointers))] = values
-    share = np.cumsum((block / np.maximum(block.sum(axis=0), 1e-30)).max(axis=1), dtype=float)
-    low, high = np.searchsorted(share, [NEGLIGIBLE, share[-1] - NEGLIGIBLE])
-    return int(columns.min() + low), block[low : high + 1]
+    shares = block / np.maximum(block.sum(axis=0, dtype=float), 1e-40)
+    low, high = (np.argmax(np.cumsum(side, axis=0).max(axis=1) > negligible) for side in (shares, shares[::-1]))
+    return int(columns.min() + low), block[low : len(block) - high]
 
 
 def _cuts(widths: np.ndarray) -> list[int]:

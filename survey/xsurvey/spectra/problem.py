@@ -53,17 +53,21 @@ def fold(setup: Setup) -> Folded:
     exact = Sampling.exact(channels, chosen)
     grid = LogGrid.covering(bins.min(), bins.max(), exact.coarse().step, BLOCKS)
     to_grid = banded.overlaps(bins, grid).astype(np.float32)
-    to_bins = banded.grouping(grid.size, CELLS_PER_BIN) @ to_grid
+    to_bins = banded.grouping(grid.size, grid.size // CELLS_PER_BIN) @ to_grid
     exact_grid, onto_channels = model.folding(matrix, response.energy_bins, exact.step)
     coarse_grid, onto_bins = model.folding(to_bins @ matrix, response.energy_bins, exact.coarse().step)
     # Bins of about one sigma of the line spread lose under 3% of the accuracy of any parameter.
     sigmas = channels.blur_at(bins[:, 1]) * bins[:, 1] / np.diff(bins)[:, 0]
-    binned = banded.grouping(len(chosen), max(int(np.quantile(sigmas, 0.1)), 1)) @ onto_channels
+    groups = math.ceil(len(chosen) / max(round(np.quantile(sigmas, 0.1)), 1))
+    binned = banded.grouping(len(chosen), groups + -groups % 32) @ onto_channels
     return Folded(
         exact_spec=model.table_spec(setup.settings, exact_grid, exact),
-        exact=(banded.tiled(onto_channels), banded.tiled(onto_channels.T), banded.tiled(binned)),
+        exact=(
+            banded.tiled(onto_channels),
+            *(banded.tiled(rough, banded.ROUGH) for rough in (onto_channels.T, binned)),
+        ),
         coarse_spec=model.table_spec(setup.settings, coarse_grid, exact.coarse()),
-        coarse=banded.tiled(onto_bins),
+        coarse=banded.tiled(onto_bins, banded.ROUGH),
         grid=grid,
         to_grid=banded.tiled(to_grid),
         channel_area=model.flat_response(matrix, response.energy_bins),

@@ -1,0 +1,1 @@
+"""Event reconstruction, and the networks that score events."""

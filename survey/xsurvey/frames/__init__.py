@@ -1,0 +1,1 @@
+"""From detector frames to filtered event stores."""
