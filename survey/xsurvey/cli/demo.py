@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from xsurvey.cli import options as shared
-from xsurvey.cli.display import progress_bar, show_summary
+from xsurvey.cli.display import progress_bar
+from xsurvey.cli.spectra import show_summary
 
 
 def demo(
@@ -16,12 +17,13 @@ def demo(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Simulate an observation of a galaxy cluster, map it, and plot the maps beside the truth."""
+    from xsurvey.runtime.execution import Execution
     from xsurvey.spectra import demo as spectra
 
     folder = output.expanduser().resolve()
     with progress_bar("Simulating") as progress:
         spectra.observe(folder, size, overwrite, progress)
     with progress_bar("Fitting") as progress:
-        summary = spectra.analyse(folder, workers, overwrite, progress)
-    show_summary(summary)
+        summary = spectra.analyse(folder, Execution(workers), overwrite, progress)
+    show_summary(folder / spectra.MAPS, summary)
     print(f"{folder / spectra.PICTURE}: the fitted maps beside the truth")

@@ -4,12 +4,8 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from xsurvey.runtime.progress import Progress
-
-if TYPE_CHECKING:
-    from xsurvey.spectra.pipeline import Summary
 
 LOG_SECONDS = 10
 
@@ -52,11 +48,3 @@ def _log_lines(label: str) -> Progress:
             print(f"{label} {done:,}/{total:,}", file=sys.stderr, flush=True)
 
     return show
-
-
-def show_summary(summary: "Summary") -> None:
-    low, high = summary.band
-    print(f"{summary.store}: {summary.trustworthy:,} of {summary.spectra:,} fits in {low:g}-{high:g} keV have status 0")
-    for name, count in summary.flagged.items():
-        if count:
-            print(f"  {name}: {count:,}")

@@ -1,12 +1,12 @@
 """`xsurvey spectra`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from xsurvey.cli import options as shared
-from xsurvey.cli.display import progress_bar, show_summary
+from xsurvey.cli.display import progress_bar
 from xsurvey.errors import XsurveyError
 
 app = Typer(no_args_is_help=True, help="Fit, simulate and learn from X-ray spectra.")
@@ -30,29 +30,32 @@ def map_command(
         bool, Option("--ignore-background", help="Do not flag spectra that name a BACKFILE.")
     ] = False,
     workers: shared.Workers = None,
+    cluster: shared.Cluster = None,
+    scheduler: shared.Scheduler = None,
+    scheduler_file: shared.SchedulerFile = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Fit TBabs*bapec to every spectrum, with no starting values, and write a Zarr store."""
-    from xsurvey.spectra.inputs import Responses
-    from xsurvey.spectra.pipeline import write_maps
-    from xsurvey.spectra.settings import FIT_RANGES, ModelSettings
+    from xsurvey.runtime.execution import Execution
+    from xsurvey.runtime.runner import run_job
+    from xsurvey.spectra.pipeline import maps_job
 
-    settings = ModelSettings.checked(FIT_RANGES, nh, abund, shared.frozen(freeze), shared.ranges(ranges), atomdb)
+    job = maps_job(
+        inputs, output, nh=nh, rmf=rmf, arf=arf, band=band, abund=abund, freeze=shared.frozen(freeze),
+        ranges=shared.ranges(ranges), network=network, atomdb=atomdb, exposure=exposure,
+        ignore_background=ignore_background,
+    )  # fmt: skip
     with progress_bar("Fitting") as progress:
-        summary = write_maps(
-            inputs,
-            output,
-            settings,
-            Responses(rmf, arf),
-            band=band,
-            network=network,
-            exposure=exposure,
-            ignore_background=ignore_background,
-            workers=workers,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    show_summary(summary)
+        summary = run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)
+    show_summary(output, summary)
+
+
+def show_summary(store: Path, summary: dict[str, Any]) -> None:
+    low, high = summary["band"]
+    print(f"{store}: {summary['trustworthy']:,} of {summary['spectra']:,} fits in {low:g}-{high:g} keV have status 0")
+    for name, count in summary["flagged"].items():
+        if count:
+            print(f"  {name}: {count:,}")
 
 
 @app.command()

@@ -10,14 +10,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+
+import psutil
 
 from xsurvey.errors import XsurveyError
-
-if TYPE_CHECKING:
-    from distributed import Client
+from xsurvey.runtime.execution import Connection
 
 WORKER_BYTES = 2 * 1024**3
 RESTARTS_PER_WORKER = 3
@@ -34,17 +33,16 @@ TLS_FIELDS = ("tls_ca_file", "tls_worker_cert", "tls_worker_key")
 def default_workers() -> int:
     """One for each core that this process may use, as far as memory allows."""
     from dask.system import CPU_COUNT
-    from distributed.system import MEMORY_LIMIT
 
-    return max(min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES), 1)
+    return max(min(CPU_COUNT, psutil.virtual_memory().total // WORKER_BYTES), 1)
 
 
-def _start_worker(preload: str) -> subprocess.Popen[bytes]:
+def _start_worker(modules: Sequence[str]) -> subprocess.Popen[bytes]:
     one_thread = dict.fromkeys(("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     # Several workers may share one GPU, so none may claim most of its memory.
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ, **one_thread}
     environment["PYTHONPATH"] = os.pathsep.join(path for path in sys.path if path)
-    command = [sys.executable, "-P", "-m", "xsurvey.runtime.worker", preload]
+    command = [sys.executable, "-P", "-m", "xsurvey.runtime.worker", *modules]
     return subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=environment, start_new_session=True)
 
 
@@ -56,11 +54,11 @@ def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
 
 
 @contextmanager
-def local_cluster(workers: int, preload: str) -> Iterator[tuple["Client", Callable[[], None]]]:
-    """A client, and a function to call now and then that replaces dead workers."""
+def local_cluster(workers: int | None, tasks: int, modules: Sequence[str]) -> Iterator[Connection]:
+    workers = workers or default_workers()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="xsurvey-", ignore_cleanup_errors=True))
-        processes = [_start_worker(preload) for _ in range(workers)]
+        processes = [_start_worker(modules) for _ in range(min(workers, tasks))]
         stack.callback(_stop, processes)
 
         import dask
@@ -89,13 +87,13 @@ def local_cluster(workers: int, preload: str) -> Iterator[tuple["Client", Callab
             if process.poll() is None:
                 process.stdin.write(invitation.encode() + b"\n")
 
-        def replace_dead() -> None:
-            if sum(process.poll() is None for process in processes) < workers:
+        def tend(tasks: int) -> None:
+            while sum(process.poll() is None for process in processes) < min(workers, tasks):
                 if len(processes) >= workers * (1 + RESTARTS_PER_WORKER):
                     raise XsurveyError("workers keep dying, perhaps for want of memory; try fewer --workers")
-                processes.append(_start_worker(preload))
+                processes.append(_start_worker(modules))
                 invite(processes[-1])
 
         for process in processes:
             invite(process)
-        yield client, replace_dead
+        yield Connection(client, tend)

@@ -1,76 +1,153 @@
-"""Runs a job's tasks: on the caller's Dask cluster, on a local one, or here if there is just one."""
+"""Drives any number of jobs through their stages on one pool of workers."""
 
-import queue
-from collections.abc import Callable, Sequence
+import time
+from collections import deque
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xsurvey.errors import XsurveyError
-from xsurvey.runtime.local import default_workers, local_cluster
-from xsurvey.runtime.progress import Progress
+from xsurvey.runtime.execution import Execution
+from xsurvey.runtime.job import Job, Stage, Task
+from xsurvey.runtime.pool import Pool
+from xsurvey.runtime.progress import Progress, silent
+from xsurvey.store.ledger import Ledger, Mark
+from xsurvey.store.workspace import AlreadyFinished, Workspace
 
-if TYPE_CHECKING:
-    from distributed import Client
+Outcome = dict[str, Any] | Exception  # a job's summary, or why it has none
+Batches = Generator[dict[str, Task], None, dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Task:
-    """Calls `run(argument)` in a module. It is named, not held, so that the driver need not import JAX."""
+class _Marked:
+    """A task that leaves its own mark, so that its work outlives both its worker and the driver."""
 
-    module: str
-    argument: Any
-    items: int
+    task: Task
+    ledger: Ledger
+    key: str
+    run: str
 
-    def __call__(self) -> Any:
-        return import_module(self.module).run(self.argument)
-
-
-def check_workers(workers: int | None, client: "Client | None") -> None:
-    if workers is not None and (workers < 1 or client is not None):
-        raise XsurveyError(f"--workers {workers}: give a number of at least 1, and not together with a Dask client")
+    def __call__(self) -> Mark:
+        return self.ledger.mark(self.key, self.run, *self.task())
 
 
-def run_tasks(tasks: Sequence[Task], client: "Client | None", workers: int | None, progress: Progress) -> list[Any]:
-    """The tasks' results, in order. They should be small: tasks write their own output."""
-    total = sum(task.items for task in tasks)
-    progress(0, total)
-    if client is not None:
-        return _gather(client, tasks, progress, lambda: None)
-    if len(tasks) == 1:
-        result = tasks[0]()
-        progress(total, total)
-        return [result]
-    with local_cluster(min(workers or default_workers(), len(tasks)), tasks[0].module) as (client, replace_dead):
-        return _gather(client, tasks, progress, replace_dead)
+class _Run:
+    """One job's way through its stages."""
+
+    def __init__(self, job: Job, overwrite: bool, progress: Progress, stack: ExitStack) -> None:
+        self.progress, self.outcome = progress, None  # type: Progress, Outcome | None
+        self.tasks: dict[str, Task] = {}
+        self.waiting: set[str] = set()
+        self.failures: dict[str, Exception] = {}
+        self._stack = stack.enter_context(ExitStack())
+        self._batches = self._plan(job, overwrite)
+
+    def _plan(self, job: Job, overwrite: bool) -> Batches:
+        self.workspace = self._stack.enter_context(closing(Workspace(job.output, job.kind, overwrite)))
+        stages, results = job.stages(self.workspace), None
+        try:
+            while True:
+                results = yield from self._stage(stages.send(results))  # type: ignore[arg-type]
+        except AlreadyFinished as finished:
+            return finished.args[0]
+        except StopIteration as stop:
+            self.workspace.finish(stop.value)
+            return stop.value
+
+    def _stage(self, stage: Stage) -> Generator[dict[str, Task], None, list[Any]]:
+        keys = [f"{stage.name}/{position}" for position in range(len(stage.tasks))]
+        self.tasks.update(zip(keys, stage.tasks, strict=True))
+        self._record()
+        self._report()
+        yield from self._complete([key for key in keys if key not in self.workspace.marks])
+        return [self.workspace.marks[key].result for key in keys]
+
+    def _complete(self, keys: list[str]) -> Generator[dict[str, Task], None, None]:
+        """First redoes whatever made scratch files that these tasks need and that are gone."""
+        if keys:
+            needed = {need for key in keys for need in self.tasks[key].needs}
+            lost = self.workspace.ledger.damage([self.workspace.marks[need] for need in needed], scratch=True)
+            yield from self._complete(sorted(lost))
+            yield {key: self.tasks[key] for key in keys}
+
+    def advance(self) -> dict[str, _Marked]:
+        """The next tasks; none if the job has ended, well or badly."""
+        try:
+            if self.failures:
+                raise next(iter(self.failures.values()))
+            batch = next(self._batches)
+        except StopIteration as stop:
+            self.outcome = stop.value
+        except Exception as error:
+            self.outcome = error
+        else:
+            self.waiting = set(batch)
+            return {key: _Marked(task, self.workspace.ledger, key, self.workspace.run) for key, task in batch.items()}
+        self._stack.close()
+        return {}
+
+    def take(self, key: str, outcome: Mark | Exception) -> None:
+        self.waiting.remove(key)
+        if isinstance(outcome, Exception):
+            self.failures[key] = outcome
+            self._record()
+        else:
+            self.workspace.marks[key] = outcome
+            self._report()
+
+    def _report(self) -> None:
+        if total := sum(task.items for task in self.tasks.values()):
+            self.progress(sum(task.items for key, task in self.tasks.items() if key in self.workspace.marks), total)
+
+    def _record(self) -> None:
+        """For `xsurvey status`."""
+        failures = {key: f"{type(error).__name__}: {error}" for key, error in self.failures.items()}
+        with suppress(OSError):  # the failure may be a full disk
+            self.workspace.ledger.write(
+                "progress", {"tasks": list(self.tasks), "failures": failures, "time": time.time()}
+            )
 
 
-def _gather(client: "Client", tasks: Sequence[Task], progress: Progress, tend: Callable[[], None]) -> list[Any]:
-    from distributed import KilledWorker
+def run_jobs(jobs: Sequence[tuple[Job, Progress]], execution: Execution, overwrite: bool = False) -> list[Outcome]:
+    """Every job's inputs are checked before any task starts, and one job's failure does not stop the others."""
+    with ExitStack() as stack:
+        runs = [_Run(job, overwrite, progress, stack) for job, progress in jobs]
+        ready = deque((run, run.advance()) for run in runs)
+        pool = stack.enter_context(closing(Pool(execution)))
+        while True:
+            alone = len(runs) == 1 and all(key.endswith("/0") for key in runs[0].tasks)
+            while ready:
+                run, calls = ready.popleft()
+                modules = {call.task.module for call in calls.values()}
+                pool.submit({(run, key): call for key, call in calls.items()}, modules, here=alone)
+            if not any(run.waiting for run in runs):
+                return [run.outcome for run in runs]  # type: ignore[misc]
+            (run, key), outcome = pool.next()
+            run.take(key, outcome)
+            if not run.waiting:
+                ready.append((run, run.advance()))
 
-    futures = client.map(Task.__call__, tasks, pure=False)
-    positions = {future.key: position for position, future in enumerate(futures)}
-    finished: queue.SimpleQueue = queue.SimpleQueue()
-    for future in futures:
-        future.add_done_callback(finished.put)
-    results: dict[int, Any] = {}
-    done, total = 0, sum(task.items for task in tasks)
-    try:
+
+def run_job(job: Job, execution: Execution, overwrite: bool = False, progress: Progress = silent) -> dict[str, Any]:
+    (outcome,) = run_jobs([(job, progress)], execution, overwrite)
+    if isinstance(outcome, OSError):
+        raise XsurveyError(f"{job.output}: {outcome}; put that right and rerun, which resumes") from outcome
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def run_tasks(tasks: Sequence[Task], execution: Execution, progress: Progress = silent) -> list[Any]:
+    """The results, in order, of tasks that belong to no store."""
+    results, total = {}, sum(task.items for task in tasks)
+    with closing(Pool(execution)) as pool:
+        pool.submit(dict(enumerate(tasks)), {task.module for task in tasks}, here=len(tasks) == 1)
+        progress(0, total)
         while len(results) < len(tasks):
-            tend()
-            try:
-                future = finished.get(timeout=0.5)
-                results[positions[future.key]] = future.result(timeout=2)
-            except queue.Empty:
-                continue
-            except TimeoutError:  # its worker died holding the result
-                finished.put(future)
-                continue
-            future.release()
-            done += tasks[positions[future.key]].items
-            progress(done, total)
-    except KilledWorker as error:
-        raise XsurveyError("a task killed several workers, perhaps for want of memory; give each 2 GB") from error
-    finally:
-        client.cancel([future for position, future in enumerate(futures) if position not in results])
+            position, outcome = pool.next()
+            if isinstance(outcome, Exception):
+                raise outcome
+            results[position] = outcome.result
+            progress(sum(tasks[done].items for done in results), total)
     return [results[position] for position in range(len(tasks))]

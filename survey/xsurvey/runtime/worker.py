@@ -35,6 +35,7 @@ async def serve(address: str, keys: dict[str, str], folder: str) -> None:
 
 if __name__ == "__main__":
     gc.disable()  # imports make many objects and no garbage
-    importlib.import_module(sys.argv[1])
+    for module in sys.argv[1:]:
+        importlib.import_module(module)
     if invitation := sys.stdin.readline():
         asyncio.run(serve(**json.loads(invitation)))

@@ -1,23 +1,23 @@
 """A simulated cluster with a cool core and a velocity shear, mapped from start to finish."""
 
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from astropy.wcs import WCS
 
+from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.progress import Progress
+from xsurvey.runtime.runner import run_job
 from xsurvey.spectra.fakes import Fake, is_fake
-from xsurvey.spectra.inputs import Responses
 from xsurvey.spectra.instruments import write_response, xifu_like
-from xsurvey.spectra.pipeline import Summary, write_maps
+from xsurvey.spectra.pipeline import maps_job
 from xsurvey.spectra.plots import plot_against_truth
 from xsurvey.spectra.response import ResponseFiles
-from xsurvey.spectra.settings import FIT_RANGES, ModelSettings
 from xsurvey.spectra.simulate import spanning, write_fake
-from xsurvey.spectra.variables import KIND
 from xsurvey.store.output import check_replaceable, staged
-from xsurvey.store.zarr_store import is_store, open_store
+from xsurvey.store.workspace import is_run_store
+from xsurvey.store.zarr_store import open_store
 from xsurvey_kernels.spectra.parameters import LIGHT_KM_S
 
 NH, EXPOSURE, REDSHIFT = 0.03, 1e5, 0.05
@@ -48,8 +48,7 @@ def _sky(side: int) -> str:
 
 
 def observe(folder: Path, side: int, overwrite: bool, progress: Progress) -> None:
-    is_maps = partial(is_store, kind=KIND)
-    for name, is_ours in {MAPS: is_maps, CUBE: is_fake, RESPONSE: Path.is_file, PICTURE: Path.is_file}.items():
+    for name, is_ours in {MAPS: is_run_store, CUBE: is_fake, RESPONSE: Path.is_file, PICTURE: Path.is_file}.items():
         check_replaceable(folder / name, overwrite, is_ours)
     with staged(folder / RESPONSE, overwrite, Path.is_file) as path:
         write_response(path, xifu_like())
@@ -59,18 +58,8 @@ def observe(folder: Path, side: int, overwrite: bool, progress: Progress) -> Non
     write_fake(fake, np.random.default_rng(0), overwrite, progress)
 
 
-def analyse(folder: Path, workers: int | None, overwrite: bool, progress: Progress) -> Summary:
-    settings = ModelSettings.checked(FIT_RANGES, NH)
-    summary = write_maps(
-        [folder / CUBE],
-        folder / MAPS,
-        settings,
-        Responses(None, None),
-        workers=workers,
-        overwrite=overwrite,
-        progress=progress,
-    )
-    plot_against_truth(open_store(folder / MAPS), open_store(folder / CUBE), REDSHIFT).savefig(
-        folder / PICTURE, dpi=110
-    )
+def analyse(folder: Path, execution: Execution, overwrite: bool, progress: Progress) -> dict[str, Any]:
+    summary = run_job(maps_job(folder / CUBE, folder / MAPS, nh=NH), execution, overwrite, progress)
+    figure = plot_against_truth(open_store(folder / MAPS), open_store(folder / CUBE), REDSHIFT)
+    figure.savefig(folder / PICTURE, dpi=110)
     return summary

@@ -69,7 +69,6 @@ def write(path: Path, fake: Fake, batches: Iterator[np.ndarray], dtype: str) -> 
 def _write_zarr(path: Path, fake: Fake, channels: int, batches: Iterator[np.ndarray], dtype: str) -> None:
     height, width, _ = fake.truth.shape
     attributes = {key.lower(): value for key, value in fake.keywords().items()}
-    zarr_store.create_store(path, KIND, attributes | ({"wcs": fake.wcs} if fake.wcs else {}))
     sizes, chunk = {"y": height, "x": width}, (max(CHUNK_PIXELS // width, 1), min(width, CHUNK_PIXELS))
     zarr_store.add_variables(path, PARAMETERS, sizes, (height, width))
     zarr_store.write_region(path, np.s_[:, :], dict(zip(PARAMETERS, np.moveaxis(fake.truth, 2, 0), strict=True)))
@@ -80,7 +79,7 @@ def _write_zarr(path: Path, fake: Fake, channels: int, batches: Iterator[np.ndar
         values = np.array(list(islice(spectra, np.prod(extent(box))))).reshape(*extent(box), channels)
         zarr_store.write_region(path, box, {"counts": values})
     next(spectra, None)  # lets the last batch report its progress
-    zarr_store.finish_store(path)
+    zarr_store.finish_store(path, KIND, attributes | ({"wcs": fake.wcs} if fake.wcs else {}))
 
 
 def _cards(fake: Fake, channels: Channels) -> dict[str, Any]:

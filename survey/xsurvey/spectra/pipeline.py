@@ -2,39 +2,33 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.runtime.execution import Execution
+from xsurvey.runtime.job import Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
-from xsurvey.runtime.runner import Task, check_workers, run_tasks
+from xsurvey.runtime.runner import run_job
 from xsurvey.spectra.inputs import Responses, Source, read_inputs
 from xsurvey.spectra.network import NetworkFile
-from xsurvey.spectra.plan import Job, lay_out
+from xsurvey.spectra.plan import Fitting, lay_out
 from xsurvey.spectra.settings import FIT_RANGES, ModelSettings, PathArgument, Span
 from xsurvey.spectra.variables import FLAGS, KIND, map_variables
 from xsurvey.store import zarr_store
-from xsurvey.store.output import staged
 from xsurvey.store.provenance import InputFile
+from xsurvey.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
 
-@dataclass(frozen=True)
-class Summary:
-    store: Path
-    band: Span
-    spectra: int
-    trustworthy: int
-    flagged: dict[str, int]
+FIT_PARTITION = "xsurvey.spectra.worker:fit_partition"
 
 
 def map_spectra(
@@ -54,6 +48,7 @@ def map_spectra(
     ignore_background: bool = False,
     workers: int | None = None,
     client: "Client | None" = None,
+    cluster: PathArgument | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> "xr.Dataset":
@@ -81,8 +76,10 @@ def map_spectra(
         Seconds, for inputs that do not state their own.
     ignore_background
         Do not flag spectra for naming a BACKFILE, which is never used.
-    workers, client
-        The size of the local cluster, or a Dask cluster whose workers see the same files.
+    workers, client, cluster
+        The number of workers; a Dask cluster that sees the same files; or the profile of one to start.
+    overwrite
+        Replace the store. Otherwise one from the same inputs and settings is resumed, and any other refused.
     progress
         Called with the spectra done and their total.
 
@@ -91,64 +88,66 @@ def map_spectra(
     XsurveyError
         For bad input. A bad spectrum among good ones only gets a `status`.
     """
-    settings = ModelSettings.checked(FIT_RANGES, nh, abund, freeze, ranges, atomdb)
-    summary = write_maps(
-        [inputs] if isinstance(inputs, str | PathLike) else inputs,
-        output,
-        settings,
-        Responses(rmf, arf),
-        band=band,
-        network=network,
-        exposure=exposure,
-        ignore_background=ignore_background,
-        workers=workers,
-        client=client,
-        overwrite=overwrite,
-        progress=progress,
-    )
-    return zarr_store.open_store(summary.store).load()
+    job = maps_job(
+        inputs, output, nh=nh, rmf=rmf, arf=arf, band=band, abund=abund, freeze=freeze, ranges=ranges,
+        network=network, atomdb=atomdb, exposure=exposure, ignore_background=ignore_background,
+    )  # fmt: skip
+    run_job(job, Execution(workers, client, cluster), overwrite, progress)
+    return zarr_store.open_store(job.output).load()
 
 
-def write_maps(
-    inputs: Sequence[PathArgument],
+def maps_job(
+    inputs: PathArgument | Sequence[PathArgument],
     output: PathArgument,
-    settings: ModelSettings,
-    responses: Responses,
     *,
+    nh: float,
+    rmf: PathArgument | None = None,
+    arf: PathArgument | None = None,
     band: Span | None = None,
+    abund: str = "angr",
+    freeze: Mapping[str, float] | None = None,
+    ranges: Mapping[str, Span] | None = None,
     network: PathArgument | None = None,
+    atomdb: PathArgument | None = None,
     exposure: float | None = None,
     ignore_background: bool = False,
-    workers: int | None = None,
-    client: "Client | None" = None,
-    overwrite: bool = False,
-    progress: Progress = silent,
-) -> Summary:
-    """`map_spectra` without opening the result."""
-    check_workers(workers, client)
-    files, weights = [InputFile.at(path) for path in inputs], NetworkFile.at(network)
-    if not files:
-        raise XsurveyError("no input was given; name at least one spectrum or cube")
-    with staged(output, overwrite, partial(zarr_store.is_store, kind=KIND)) as store:
-        sources = read_inputs(files, responses, exposure, scratch=store.parent)
-        job = Job(
-            store, _checked_band(band, weights, settings, sources, responses), settings, weights, ignore_background
-        )
-        layout, wcs = lay_out(job, sources), sources[0].stack.wcs
-        attributes = {
-            "settings": {**settings.record(), "band": job.band, "exposure": exposure, "statistic": "cstat"},
+) -> Job:
+    """The work of `map_spectra`, not yet started."""
+    paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
+
+    def stages(workspace: Workspace) -> Stages:
+        if not paths:
+            raise XsurveyError("no input was given; name at least one spectrum or cube")
+        settings = ModelSettings.checked(FIT_RANGES, nh, abund, freeze, ranges, atomdb)
+        files, weights, responses = [InputFile.at(path) for path in paths], NetworkFile.at(network), Responses(rmf, arf)
+        sources = read_inputs(files, responses, exposure, workspace.scratch)
+        fitted = _checked_band(band, weights, settings, sources, responses)
+        layout = lay_out(Fitting(workspace.store, fitted, settings, weights, ignore_background), sources)
+        choices = {"band": fitted, "exposure": exposure, "ignore_background": ignore_background}
+        workspace.begin({
+            "settings": {**settings.record(), **choices},
             "inputs": [file.record() for file in files],
             "responses": [response.record() for response in responses.channels],
             "network": weights.file.record(),
-        }
-        zarr_store.create_store(store, KIND, attributes | ({"wcs": wcs} if wcs else {}))
+        })  # fmt: skip
+        if wcs := sources[0].stack.wcs:
+            workspace.attributes["wcs"] = wcs
         variables = map_variables(weights.estimates, is_list="spectrum" in layout.sizes)
-        zarr_store.add_variables(store, variables, layout.sizes, layout.chunk)
-        tasks = [Task("xsurvey.spectra.worker", part, math.prod(extent(part.region))) for part in layout.partitions]
-        tally = np.sum(run_tasks(tasks, client, workers, progress), axis=0)
-        zarr_store.finish_store(store)
-    flagged = {name: int(tally[np.arange(len(tally)) & bit > 0].sum()) for name, bit in FLAGS.items()}
-    return Summary(Path(output).expanduser(), job.band, int(tally.sum()), int(tally[0]), flagged)
+        zarr_store.add_variables(workspace.store, variables, layout.sizes, layout.chunk)
+        tasks = [Task(FIT_PARTITION, part, math.prod(extent(part.region))) for part in layout.partitions]
+        return _summary(fitted, (yield Stage("fit", tasks)))
+
+    return Job(Path(output).expanduser(), KIND, stages)
+
+
+def _summary(band: Span, tallies: list[list[list[int]]]) -> dict[str, Any]:
+    status, spectra = np.concatenate(tallies).T
+    return {
+        "band": band,
+        "spectra": int(spectra.sum()),
+        "trustworthy": int(spectra[status == 0].sum()),
+        "flagged": {name: int(spectra[status & bit > 0].sum()) for name, bit in FLAGS.items()},
+    }
 
 
 def _checked_band(

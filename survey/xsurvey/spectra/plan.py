@@ -16,7 +16,7 @@ MAX_SPECTRA = 20_000_000
 
 
 @dataclass(frozen=True)
-class Job:
+class Fitting:
     store: Path
     band: Span
     settings: ModelSettings
@@ -35,7 +35,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Partition:
-    job: Job
+    fitting: Fitting
     region: Box
     pieces: list[Piece]
 
@@ -47,7 +47,7 @@ class Layout:
     partitions: list[Partition]
 
 
-def lay_out(job: Job, sources: list[Source]) -> Layout:
+def lay_out(fitting: Fitting, sources: list[Source]) -> Layout:
     total = sum(math.prod(extent(source.stack.region)) for source in sources)
     if total > MAX_SPECTRA:
         raise XsurveyError(
@@ -55,10 +55,10 @@ def lay_out(job: Job, sources: list[Source]) -> Layout:
         )
     # Both the size and the number of partitions grow as the root of the job, and neither with the workers.
     size = max(2 ** math.floor(math.log2(8.2 * math.sqrt(total))), BATCH)
-    return _cube(job, sources[0], size) if sources[0].stack.is_cube else _list(job, sources, total, size)
+    return _cube(fitting, sources[0], size) if sources[0].stack.is_cube else _list(fitting, sources, total, size)
 
 
-def _cube(job: Job, source: Source, size: int) -> Layout:
+def _cube(fitting: Fitting, source: Source, size: int) -> Layout:
     stack = source.stack
     shape = extent(stack.region)
     rows, columns = grown(stack.chunk, shape, BATCH)
@@ -66,14 +66,14 @@ def _cube(job: Job, source: Source, size: int) -> Layout:
     unit = (min(rows, max(most // columns, 1)), min(columns, most))
     chunk = grown(unit, shape, size)
     partitions = [
-        Partition(job, region, [Piece(source, box, box) for box in tiles(region, unit)])
+        Partition(fitting, region, [Piece(source, box, box) for box in tiles(region, unit)])
         for region in tiles(whole(shape), chunk)
     ]
     return Layout(dict(zip(("y", "x"), shape, strict=True)), chunk, partitions)
 
 
-def _list(job: Job, sources: list[Source], total: int, size: int) -> Layout:
-    partitions = [Partition(job, region, []) for region in tiles(whole((total,)), (size,))]
+def _list(fitting: Fitting, sources: list[Source], total: int, size: int) -> Layout:
+    partitions = [Partition(fitting, region, []) for region in tiles(whole((total,)), (size,))]
     done = 0
     for source in sources:
         (rows,) = source.stack.region

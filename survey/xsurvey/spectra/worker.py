@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 from xsurvey.runtime.devices import use_compilation_cache
+from xsurvey.runtime.job import Done
 from xsurvey.runtime.partitions import extent
 from xsurvey.spectra.channels import read_channels
 from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.guess import first_guess
-from xsurvey.spectra.plan import BATCH, Job, Partition, Piece
+from xsurvey.spectra.plan import BATCH, Fitting, Partition, Piece
 from xsurvey.spectra.problem import Setup, load_problem
 from xsurvey.spectra.response import read_response
 from xsurvey.spectra.variables import Status, map_variables
@@ -49,11 +50,11 @@ class Part(NamedTuple):
     exposure: np.ndarray
 
 
-def run(partition: Partition) -> np.ndarray:
-    """Returns how many spectra have each value of `status`."""
+def fit_partition(partition: Partition) -> Done:
+    """The result says how many spectra have each value of `status`."""
     use_compilation_cache()
-    job, shape = partition.job, extent(partition.region)
-    variables = map_variables(job.network.estimates, is_list=len(shape) == 1)
+    fitting, shape = partition.fitting, extent(partition.region)
+    variables = map_variables(fitting.network.estimates, is_list=len(shape) == 1)
     places = np.arange(np.prod(shape)).reshape(shape)
     results = {name: np.full(places.size, np.nan) for name in variables}
 
@@ -65,15 +66,15 @@ def run(partition: Partition) -> np.ndarray:
         if "row" in results:
             results["input"][own], results["row"][own] = piece.source.input, np.r_[piece.box]
     for response, pieces in by_response.items():
-        fitter = _fitter(Setup(response, job.band, job.settings))
+        fitter = _fitter(Setup(response, fitting.band, fitting.settings))
         for parts in _batches(fitter, pieces):
             own = np.concatenate([part.places for part in parts])
-            for name, values in _fit(job, fitter, parts).items():
+            for name, values in _fit(fitting, fitter, parts).items():
                 results[name][own] = values[: len(own)]
 
     arrays = {name: results[name].astype(variable.dtype).reshape(shape) for name, variable in variables.items()}
-    write_region(job.store, partition.region, arrays)
-    return np.bincount(arrays["status"].ravel(), minlength=2 * max(Status))
+    files = write_region(fitting.store, partition.region, arrays)
+    return Done(np.transpose(np.unique_counts(arrays["status"])).tolist(), files)
 
 
 def _batches(fitter: Fitter, pieces: list[tuple[Piece, np.ndarray]]) -> Iterator[list[Part]]:
@@ -101,7 +102,7 @@ def _filled(arrays: list[np.ndarray]) -> np.ndarray:
     return batch
 
 
-def _fit(job: Job, fitter: Fitter, parts: list[Part]) -> dict[str, np.ndarray]:
+def _fit(fitting: Fitting, fitter: Fitter, parts: list[Part]) -> dict[str, np.ndarray]:
     data = Spectra(_filled([part.counts for part in parts]), _filled([part.exposure for part in parts]))  # type: ignore[arg-type]
     batch = prepare(fitter.problem, data)
     total, valid, whole = jax.device_get((batch.total, batch.valid, batch.whole))
@@ -109,10 +110,10 @@ def _fit(job: Job, fitter: Fitter, parts: list[Part]) -> dict[str, np.ndarray]:
 
     results = defaultdict(lambda: np.full(BATCH, np.nan), status=np.zeros(BATCH))
     if len(rows := np.flatnonzero(total > 0)):
-        guess = first_guess(job.network, fitter.grid, batch.gridded, job.settings.abund)[rows]
-        start = to_coordinates(np.nan_to_num(guess).clip(*job.settings.bounds), fitter.velocity_floor)
-        fitted = judge(solve(fitter.problem, batch, rows, start), job.settings, fitter.velocity_floor)
-        guesses = {f"{name}_guess": guess[:, NAMES.index(name)] for name in job.network.estimates}
+        guess = first_guess(fitting.network, fitter.grid, batch.gridded, fitting.settings.abund)[rows]
+        start = to_coordinates(np.nan_to_num(guess).clip(*fitting.settings.bounds), fitter.velocity_floor)
+        fitted = judge(solve(fitter.problem, batch, rows, start), fitting.settings, fitter.velocity_floor)
+        guesses = {f"{name}_guess": guess[:, NAMES.index(name)] for name in fitting.network.estimates}
         for name, values in (fitted | guesses).items():
             results[name][rows] = values
 
@@ -121,7 +122,13 @@ def _fit(job: Job, fitter: Fitter, parts: list[Part]) -> dict[str, np.ndarray]:
     flags = {
         Status.EMPTY: (valid & (total == 0))[own],
         Status.BAD_DATA: ~valid[own] | ~(whole[own] | [stack.is_poisson for stack in stacks]),
-        Status.BACKGROUND_IGNORED: np.array([bool(stack.background) and not job.ignore_background for stack in stacks]),
+        Status.BACKGROUND_IGNORED: np.array(
+            [bool(stack.background) and not fitting.ignore_background for stack in stacks]
+        ),
     }
     results["status"][own] += sum(flag.value * raised for flag, raised in flags.items())
-    return {**results, "counts": np.where(valid, total, np.nan), "dof": np.maximum(used - job.settings.free.sum(), 0)}
+    return {
+        **results,
+        "counts": np.where(valid, total, np.nan),
+        "dof": np.maximum(used - fitting.settings.free.sum(), 0),
+    }

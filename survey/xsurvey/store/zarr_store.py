@@ -1,15 +1,15 @@
 """Zarr stores that many workers fill, one whole chunk each, and that xarray opens."""
 
+import itertools
 import json
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xsurvey.store.ledger import write_whole
 from xsurvey.store.provenance import software_versions
 
 if TYPE_CHECKING:
@@ -26,49 +26,65 @@ class Variable:
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
 
-def create_store(path: Path, kind: str, attributes: Mapping[str, Any]) -> None:
-    import zarr
-
-    stamp = {"xsurvey_kind": kind, "xsurvey_format": FORMAT_VERSION, "versions": software_versions()}
-    created = datetime.now(UTC).isoformat(timespec="seconds")
-    zarr.create_group(path, attributes={**stamp, "created": created, **attributes})
-
-
 def add_variables(
     path: Path, variables: Mapping[str, Variable], sizes: Mapping[str, int], chunks: tuple[int, ...]
 ) -> None:
+    """Writes the arrays' metadata, and leaves alone any chunks that they already have."""
     import zarr
     from zarr.codecs import Crc32cCodec, ZstdCodec
 
-    group = zarr.open_group(path, mode="r+")
     for name, variable in variables.items():
         units = {"units": variable.units} if variable.units else {}
-        group.create_array(
-            name,
+        files: dict[str, Any] = {}
+        zarr.create_array(
+            files,
             shape=tuple(sizes.values()),
             chunks=chunks,
             dtype=variable.dtype,
             fill_value=np.nan if np.dtype(variable.dtype).kind == "f" else 0,
             dimension_names=tuple(sizes),
+            chunk_key_encoding={"name": "default", "separator": "."},  # no folder for every row of chunks
             compressors=[ZstdCodec(level=1), Crc32cCodec()],  # the default codecs miss a flipped bit
             attributes={"long_name": variable.meaning, **units, **variable.attributes},
         )
+        (path / name).mkdir(parents=True, exist_ok=True)
+        write_whole(path / name / "zarr.json", files["zarr.json"].to_bytes())
 
 
-def write_region(path: Path, region: tuple[slice, ...], arrays: Mapping[str, np.ndarray]) -> None:
-    """`region` must be whole chunks: two writers to one chunk would lose each other's data."""
+def write_region(path: Path, region: tuple[slice, ...], arrays: Mapping[str, np.ndarray]) -> list[Path]:
+    """Returns the files written. `region` must be whole chunks: two writers to one would lose data."""
     import zarr
 
+    files = []
     for name, values in arrays.items():
-        zarr.open_array(path / name, mode="r+", zarr_format=3)[region] = values
+        with zarr.config.set({"array.write_empty_chunks": True}):  # so that a lost chunk can be told
+            array = zarr.open_array(path / name, mode="r+", zarr_format=3)
+        spans = [
+            span.indices(length)
+            for span, length in zip((*region, *[slice(None)] * array.ndim), array.shape, strict=False)
+        ]
+        axes = [
+            range(start // size, -(-stop // size)) for (start, stop, _), size in zip(spans, array.chunks, strict=True)
+        ]
+        chunks = [path / name / array.metadata.encode_chunk_key(index) for index in itertools.product(*axes)]
+        for chunk in chunks:
+            chunk.unlink(missing_ok=True)  # Zarr would read an edge chunk first, and it may be the damaged one
+        array[region] = values
+        files += chunks
+    return files
 
 
-def finish_store(path: Path) -> None:
-    import zarr
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata")  # not yet in the specification; xarray wants it
-        zarr.consolidate_metadata(path)
+def finish_store(path: Path, kind: str, attributes: Mapping[str, Any], groups: Sequence[str] = ()) -> None:
+    """Writes the root group, without which nothing opens the store. `groups` are folders of other files."""
+    group = {"zarr_format": 3, "node_type": "group"}
+    for name in groups:
+        write_whole(path / name / "zarr.json", json.dumps(group).encode())
+    members = {file.parent.name: json.loads(file.read_bytes()) for file in sorted(path.glob("*/zarr.json"))}
+    stamp = {"xsurvey_kind": kind, "xsurvey_format": FORMAT_VERSION, "versions": software_versions()}
+    # By hand, since Zarr would write the group and its consolidated metadata in two steps.
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": members}
+    root = {**group, "attributes": {**stamp, **attributes}, "consolidated_metadata": consolidated}
+    write_whole(path / "zarr.json", json.dumps(root, indent=1).encode())
 
 
 def is_store(path: Path, kind: str) -> bool:

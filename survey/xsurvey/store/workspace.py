@@ -1,0 +1,157 @@
+"""A store while one run holds it: locked, resumable, and unopenable until it is finished."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from xsurvey.errors import XsurveyError
+from xsurvey.store import zarr_store
+from xsurvey.store.ledger import FINISH, FOLDER, SCRATCH, Ledger, Mark
+
+
+class AlreadyFinished(Exception):
+    """The store holds this very run, whole; the argument is its summary."""
+
+
+def is_finished(store: Path) -> bool:
+    return (store / "zarr.json").is_file()
+
+
+def is_run_store(path: Path) -> bool:
+    return (path / FOLDER / "lock").is_file()
+
+
+class Workspace:
+    def __init__(self, output: Path, kind: str, overwrite: bool) -> None:
+        self.output, self.kind, self._overwrite = output.expanduser().resolve(), kind, overwrite
+        self.attributes: dict[str, Any] = {}
+        self.marks: dict[str, Mark] = {}
+        self.run = ""
+        self._locks: list[int] = []
+        self._made: list[Path] = []
+        try:
+            self._hold(self.output)
+            # The old results stay until the new ones are whole.
+            replacing = overwrite and is_finished(self.output)
+            self.store = self._hold(self.output.with_name(self.output.name + ".new")) if replacing else self.output
+        except BaseException:
+            self.close()
+            raise
+        self.ledger, self.scratch = Ledger(self.store), self.store / SCRATCH
+        self.scratch.mkdir(exist_ok=True)
+
+    def _hold(self, store: Path) -> Path:
+        if not is_run_store(store):
+            if store.exists() and (not store.is_dir() or any(path.name != FOLDER for path in store.iterdir())):
+                raise XsurveyError(f"{store}: exists and is not an xsurvey result, so it stays; choose another output")
+            self._made.append(store / FOLDER if store.exists() else store)
+        try:
+            (store / FOLDER).mkdir(parents=True, exist_ok=True)
+            self._locks.append(os.open(store / FOLDER / "lock", os.O_RDWR | os.O_CREAT, 0o666))
+            fcntl.flock(self._locks[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)  # the kernel frees it if we are killed
+        except BlockingIOError:
+            self._made.clear()
+            raise XsurveyError(f"{store}: another run is writing it; wait for that run, or stop it") from None
+        except OSError as error:
+            raise XsurveyError(f"{store}: cannot be written ({error.strerror}); choose another output") from error
+        return store
+
+    def begin(self, identity: Mapping[str, Any]) -> None:
+        """Take up the work done so far, if it was for the same inputs and settings. Call once they are checked."""
+        self.attributes.update(identity)
+        record = json.loads(json.dumps({"kind": self.kind, **identity}))
+        self.run = hashlib.sha256(json.dumps(dict(_leaves(record)), sort_keys=True).encode()).hexdigest()[:16]
+        marks, earlier = self.ledger.marks(), self.ledger.read("identity")
+        if any(mark.run != self.run for mark in marks.values()):
+            self._start_over(_changes(earlier["identity"], record) if earlier else "its inputs or settings")
+            marks = {}
+        damage = self.ledger.damage(marks.values())
+        if FINISH in marks and not damage and self.ledger.is_whole() and self.store == self.output:
+            raise AlreadyFinished(marks[FINISH].result)
+        if marks and earlier and earlier["version"] != version("xsurvey"):
+            self._start_over(f"xsurvey was {earlier['version']}, now {version('xsurvey')}")
+            marks = {}
+        self._made.clear()
+        (self.store / "zarr.json").unlink(missing_ok=True)
+        self.marks = {key: mark for key, mark in marks.items() if key not in damage and key != FINISH}
+        if not self.marks:
+            self._clear()
+        self.ledger.write("identity", {"version": version("xsurvey"), "identity": record})
+        self.ledger.gather(self.marks)
+
+    def _start_over(self, changes: str) -> None:
+        if not self._overwrite:
+            raise XsurveyError(
+                f"{self.store}: already exists, from a different run ({changes}); "
+                "choose another output, or pass --overwrite"
+            )
+
+    def _clear(self) -> None:
+        for path in self.store.iterdir():
+            if (path / "zarr.json").is_file() and path.name != FOLDER:
+                shutil.rmtree(path)
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        shutil.rmtree(self.scratch)
+        for path in [*self.store.rglob("*.partial"), *self.ledger.folder.glob("progress")]:
+            path.unlink()
+        files = [path for path in self.store.rglob("*") if path.is_file()]
+        with ThreadPoolExecutor(16) as pool:  # Zarr does not; all at once, the disk waits only once
+            list(pool.map(_make_durable, files))
+        zarr_store.finish_store(self.store, self.kind, self.attributes, groups=[FOLDER])
+        marked = {self.store / name for mark in self.marks.values() for name in mark.files}
+        rest = [path for path in files if path not in marked and path.parent != self.ledger.folder]
+        self.marks[FINISH] = self.ledger.mark(FINISH, self.run, summary, [*sorted(rest), self.store / "zarr.json"])
+        self.ledger.gather(self.marks)
+        if self.store != self.output:
+            old = self.output.rename(self.scratch)
+            self.store.rename(self.output)
+            shutil.rmtree(self.output / old.relative_to(self.store), ignore_errors=True)
+
+    def close(self) -> None:
+        """Lets go. A run that never began leaves nothing behind."""
+        for path in self._made:
+            shutil.rmtree(path, ignore_errors=True)
+        if self._locks and hasattr(self, "scratch") and is_finished(self.store):
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        while self._locks:
+            with suppress(OSError):
+                os.close(self._locks.pop())
+
+
+def _make_durable(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def _leaves(record: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted names and values, without paths: a moved file is still the same file."""
+    if isinstance(record, dict):
+        for key, value in record.items():
+            if key != "path":
+                yield from _leaves(value, f"{name}.{key}".lstrip("."))
+    elif isinstance(record, list) and any(isinstance(item, dict) for item in record):
+        for position, item in enumerate(record):
+            yield from _leaves(item, f"{name}[{position}]")
+    else:
+        yield name, record
+
+
+def _changes(before: Any, now: Any) -> str:
+    old, new = dict(_leaves(before)), dict(_leaves(now))
+    changes = [
+        f"{name.removesuffix('.fingerprint')} has changed"
+        if name.endswith("fingerprint")
+        else f"{name.removeprefix('settings.')} was {old.get(name, 'not set')}, now {new.get(name, 'not set')}"
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    ]
+    return ", ".join(changes[:4]) + (f" and {len(changes) - 4} more" if len(changes) > 4 else "")
