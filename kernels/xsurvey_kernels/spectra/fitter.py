@@ -1,7 +1,7 @@
 """Newton steps inside a trust box, for many starting points in one compiled loop."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,14 @@ PAST_NODE = 2e-6  # in ln kT: the least that float32 resolves
 
 
 class Fits(NamedTuple):
-    at: Float[Array, "fit 5"]
-    cstat: Float[Array, " fit"]
-    curvature: Float[Array, "fit 5 5"]  # the inverse of the covariance
-    goodness: Float[Array, " fit"]
-    converged: Bool[Array, " fit"]
-    evaluations: Int[Array, " fit"]
+    """One row a fit. The search sorts these on the host, so they are JAX or NumPy arrays."""
+
+    at: Any
+    cstat: Any
+    curvature: Any  # the inverse of the covariance
+    goodness: Any
+    converged: Any
+    evaluations: Any
 
 
 class _State(NamedTuple):
@@ -133,7 +135,7 @@ def minimise(
     size = len(rows)
     zeros, none = jnp.zeros(size), jnp.zeros(size, int)
     starts = jnp.clip(starts, bounds[:1], bounds[1:])
-    best = Likelihood(starts, zeros, jnp.zeros((size, 5)), *[jnp.zeros((size, 5, 5))] * 2, zeros)
+    best = Likelihood(starts, zeros, jnp.zeros((size, 5)), jnp.zeros((size, 5, 5)), jnp.zeros((size, 5, 5)), zeros)
 
     def unfinished(state: _State) -> Array:
         return (rows >= 0) & ~state.converged & (state.evaluations < MAX_EVALUATIONS)

@@ -6,7 +6,7 @@ log-likelihood, sum(d ln(1 + r) - b r), is then two correlations, and needs no a
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from xsurvey_kernels.spectra.baseline import Gridded, baseline
 from xsurvey_kernels.spectra.parameters import ABUNDANCE, KT, NORM, REDSHIFT
 
 BASELINE_SIGMA = 0.12  # in ln E
+PEAKS_PER_WIDTH = 3
 
 
 @jax.tree_util.register_dataclass
@@ -32,8 +33,8 @@ class Patterns:
 
 
 class Peaks(NamedTuple):
-    at: Float[Array, "batch peak 5"]
-    fall: Float[Array, "batch peak"]  # roughly how much the lines lower cstat; -inf where there is no peak
+    at: Any  # (batch, peak, 5), on the device or the host
+    fall: Any  # (batch, peak): roughly how much the lines lower cstat; -inf where there is no peak
 
 
 def _baseline(spectra: Gridded, energies: Array, log_kt: Array, step: float) -> Array:
@@ -51,41 +52,46 @@ def pattern_transforms(
     return jnp.fft.rfft(jnp.stack([jnp.log(ratio), ratio - 1], axis=1), length)
 
 
-@partial(jax.jit, static_argnames=("kt_offsets", "every_abundance", "peaks"))
-def scan(
-    patterns: Patterns,
-    spectra: Gridded,
-    near: Float[Array, "batch 5"],
-    kt_offsets: tuple[int, ...],
-    every_abundance: bool,
-    peaks: int,
-) -> Peaks:
-    """The best redshifts, trying each line width at the temperature nodes `kt_offsets` from `near`."""
+@partial(jax.jit, static_argnames="thorough")
+def scan(patterns: Patterns, spectra: Gridded, near: Float[Array, "batch 5"], thorough: bool) -> Peaks:
+    """Likely starting points, best first.
+
+    The quick scan gives two redshifts, from patterns like `near` at every line width. The thorough one
+    also varies kT and abundance, and gives several for each width: a faint blend can be broad or narrow.
+    """
     length = 2 * (patterns.transforms.shape[-1] - 1)
     smooth = _baseline(spectra, patterns.energies, near[:, KT] - near[:, REDSHIFT], patterns.step)
     data = jnp.fft.rfft(jnp.stack([spectra.counts, smooth], axis=1), length).conj()
 
     def one(data: Array, near: Array) -> Peaks:
-        nearest = jnp.argmin(jnp.abs(patterns.log_kt - near[KT]))
-        nodes = jnp.clip(nearest + jnp.array(kt_offsets), 0, len(patterns.log_kt) - 1)
-        levels = jnp.arange(len(patterns.abundances))
-        if not every_abundance:
-            levels = jnp.argmin(jnp.abs(jnp.sqrt(patterns.abundances) - jnp.sqrt(near[ABUNDANCE])))[None]
+        node = jnp.argmin(jnp.abs(patterns.log_kt - near[KT]))
+        nodes = jnp.clip(node + jnp.array([-1, 1] if thorough else [0]), 0, len(patterns.log_kt) - 1)
+        level = jnp.argmin(jnp.abs(jnp.sqrt(patterns.abundances) - jnp.sqrt(near[ABUNDANCE])))
+        levels = jnp.arange(len(patterns.abundances)) if thorough else level[None]
         chosen = patterns.transforms[nodes[:, None], levels[None]]
         products = chosen[..., 0, :] * data[None, None, :1] - chosen[..., 1, :] * data[None, None, 1:]
-        falls = 2 * jnp.fft.irfft(products, length)[..., : len(patterns.shifts)].reshape(-1, len(patterns.shifts))
+        falls = 2 * jnp.fft.irfft(products, length)[..., : len(patterns.shifts)].max(axis=0)
 
-        profile = jnp.pad(falls.max(axis=0), 1, constant_values=-jnp.inf)
-        is_peak = (profile[1:-1] > profile[:-2]) & (profile[1:-1] >= profile[2:])
-        fall, lags = lax.top_k(jnp.where(is_peak, profile[1:-1], -jnp.inf), min(peaks, len(is_peak)))
-        before, after = profile[lags], profile[lags + 2]
-        offset = jnp.nan_to_num((after - before) / (2 * (2 * fall - before - after)), posinf=0, neginf=0)
-        _, level, width = jnp.unravel_index(falls[:, lags].argmax(axis=0), chosen.shape[:3])
-        shift = patterns.shifts[lags] + offset * patterns.step
+        if thorough:
+            fall, lag, best = jax.vmap(partial(_peaks, count=PEAKS_PER_WIDTH), in_axes=1)(falls)
+            abundance, width = patterns.abundances[best], patterns.widths[:, None]
+        else:
+            fall, lag, best = _peaks(falls[0], 2)
+            abundance, width = near[ABUNDANCE], patterns.widths[best]
+        shift = patterns.shifts[0] + lag * patterns.step
         # The continuum fixes kT / (1 + z), so another redshift means another temperature.
-        log_kt = near[KT] + shift - near[REDSHIFT]
-        abundance = patterns.abundances[levels[level]] if every_abundance else jnp.full_like(shift, near[ABUNDANCE])
-        at = [log_kt, abundance, shift, patterns.widths[width], jnp.full_like(shift, near[NORM])]
-        return Peaks(jnp.stack(at, axis=1), fall)
+        at = jnp.broadcast_arrays(near[KT] + shift - near[REDSHIFT], abundance, shift, width, near[NORM])
+        order = jnp.argsort(-fall.ravel())
+        return Peaks(jnp.stack(at, axis=-1).reshape(-1, 5)[order], fall.ravel()[order])
 
     return jax.vmap(one)(data, near)
+
+
+def _peaks(falls: Float[Array, "pattern lag"], count: int) -> tuple[Array, Array, Array]:
+    """Height, fractional lag and best pattern of the highest local maxima."""
+    profile = jnp.pad(falls.max(axis=0), 1, constant_values=-jnp.inf)
+    is_peak = (profile[1:-1] > profile[:-2]) & (profile[1:-1] >= profile[2:])
+    fall, lags = lax.top_k(jnp.where(is_peak, profile[1:-1], -jnp.inf), min(count, len(is_peak)))
+    before, after = profile[lags], profile[lags + 2]
+    offset = jnp.nan_to_num((after - before) / (2 * (2 * fall - before - after)), posinf=0, neginf=0)
+    return fall, lags.astype(float) + offset, falls[:, lags].argmax(axis=0)

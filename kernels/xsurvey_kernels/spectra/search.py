@@ -12,7 +12,7 @@ from xsurvey_kernels.spectra.fitter import Fits, minimise
 from xsurvey_kernels.spectra.folding import Banded
 from xsurvey_kernels.spectra.goodness import block_sums
 from xsurvey_kernels.spectra.likelihood import ExactModel, Model, Spectra
-from xsurvey_kernels.spectra.parameters import KT, LIGHT_KM_S, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.parameters import KT, LIGHT_KM_S, REDSHIFT, VELOCITY, coordinate_errors
 from xsurvey_kernels.spectra.scan import Patterns, Peaks, scan
 
 T = TypeVar("T")
@@ -20,11 +20,11 @@ T = TypeVar("T")
 CELLS_PER_BIN = 2  # of the coarse model
 POOR_FIT_SIGMAS = 5.0
 # Differences in cstat:
+STRONG = 120.0  # weaker lines can fit as well broad as narrow
 DECISIVE = 40.0  # a scan peak this far ahead has no rival
-WORTH_FITTING = 20.0  # scan peaks this close to the best get a coarse fit
+WORTH_FITTING = 16.0  # scan peaks this close to the best get a coarse fit
 WORTH_POLISHING = 5.0  # coarse fits this close to the best get an exact one
 COARSE_TOLERANCE, EXACT_TOLERANCE = 0.05, 0.005
-RIVALS = 6
 
 
 class Problem(NamedTuple):
@@ -36,6 +36,9 @@ class Problem(NamedTuple):
     channel_area: Float[Array, " channel"]  # as `Gridded.area`, for one second
     patterns: Patterns
     bounds: Float[Array, "2 5"]
+    # Exact fits start this many sigmas of redshift from a coarse one. More than one is for responses
+    # with energy bins wider than the lines, where XSPEC's model, and so the exact one, moves in steps.
+    restarts: Float[Array, " restart"]
 
 
 class Batch(NamedTuple):
@@ -86,34 +89,50 @@ def solve(problem: Problem, batch: Batch, rows: np.ndarray, guess: np.ndarray) -
     first = _fit(problem, batch, rows, peaks.at[:, 0], exact=False)
     lead = peaks.fall[:, 0] - peaks.fall[:, 1]
     stayed = ~_elsewhere(first.fits.at, peaks.at[:, 0])
-    clear = (lead > DECISIVE) & (lead > 0.15 * np.abs(peaks.fall[:, 0])) & stayed & first.fits.converged
-    polished = _fit(problem, batch, rows[clear], first.fits.at[clear], exact=True)
+    clear = (peaks.fall[:, 0] > STRONG) & (lead > DECISIVE + 0.15 * peaks.fall[:, 0]) & stayed & first.fits.converged
+    polished = _polish(problem, batch, first(clear))
 
     doubtful = ~clear
     doubtful[clear] = ~polished.fits.converged | ~(polished.fits.goodness < POOR_FIT_SIGMAS)
+    if not doubtful.any():
+        return Solution(polished.fits, np.full(len(rows), np.inf))
     rivals = _rivals(problem, batch, first(doubtful), guess[doubtful])
     done = np.isin(rivals.rows, rows[clear]) & (_behind(rivals) == 0)
     done[done] = _same(rivals.fits.at[done], first.fits.at[np.searchsorted(rows, rivals.rows[done])])
     close = rivals((_behind(rivals) < WORTH_POLISHING) & ~done)
-    polished = _join(polished, _fit(problem, batch, close.rows, close.fits.at, exact=True))
+    polished = _join(polished, _polish(problem, batch, close))
 
-    best = polished(_leaders(polished))
-    lead = np.minimum(_lead(best, polished), _lead(best, rivals))
-    return Solution(best.fits, lead)
+    lead = _lead(problem, polished)
+    lead[doubtful] = np.minimum(lead[doubtful], _lead(problem, rivals))
+    return Solution(polished(_leaders(polished)).fits, lead)
+
+
+def _polish(problem: Problem, batch: Batch, coarse: Found) -> Found:
+    restarts = np.asarray(problem.restarts)
+    if len(restarts) == 1:
+        return _fit(problem, batch, coarse.rows, coarse.fits.at, exact=True)
+    starts = coarse.fits.at.repeat(len(restarts), axis=0)
+    starts[:, REDSHIFT] += np.outer(
+        np.maximum(coarse.fits.curvature[:, REDSHIFT, REDSHIFT], 1) ** -0.5, restarts
+    ).ravel()
+    found = _fit(problem, batch, coarse.rows.repeat(len(restarts)), starts, exact=True)
+    best = found(_leaders(found._replace(rows=np.arange(len(starts)) // len(restarts))))
+    # Errors belong to the smooth valley, not to one of its steps.
+    return best._replace(fits=best.fits._replace(curvature=coarse.fits.curvature))
 
 
 def _rivals(problem: Problem, batch: Batch, first: Found, guess: np.ndarray) -> Found:
     """Distinct coarse minima, from a thorough scan and from the guess itself."""
     peaks = _scan(problem, batch, first.rows, first.fits.at, thorough=True)
     top = peaks.fall[:, :1]
-    spectra, ranks = np.nonzero(peaks.fall > top - np.maximum(WORTH_FITTING, 0.3 * np.abs(top)))
+    spectra, ranks = np.nonzero(peaks.fall > top - np.maximum(WORTH_FITTING, 0.2 * np.abs(top)))
     guess = guess.copy()
     guess[:, VELOCITY] = np.asarray(problem.bounds)[1, VELOCITY]  # broad lines have a wide basin
     rows, starts = (np.append(first.rows[spectra], first.rows), np.concatenate([peaks.at[spectra, ranks], guess]))
     found = _join(first, _fit(problem, batch, rows, starts, exact=False))
     found = found(np.lexsort((found.fits.cstat, found.rows)))
     repeated = np.zeros(len(found.rows), bool)
-    for back in range(1, RIVALS + 2):
+    for back in range(1, np.bincount(found.rows).max()):
         same_row = found.rows[back:] == found.rows[:-back]
         repeated[back:] |= same_row & _same(found.fits.at[back:], found.fits.at[:-back])
     return found(~repeated)
@@ -140,9 +159,14 @@ def _behind(found: Found) -> np.ndarray:
     return np.nan_to_num(found.fits.cstat - found.fits.cstat[leaders][np.searchsorted(found.rows[leaders], found.rows)])
 
 
-def _lead(best: Found, found: Found) -> np.ndarray:
+def _lead(problem: Problem, found: Found) -> np.ndarray:
+    best = found(_leaders(found))
     spectrum = np.searchsorted(best.rows, found.rows)
-    apart = _elsewhere(found.fits.at, best.fits.at[spectrum], 1.0)
+    sigma = coordinate_errors(best.fits.curvature, np.less(*np.asarray(problem.bounds)))[spectrum, REDSHIFT]
+    at = best.fits.at[spectrum]
+    apart = _elsewhere(found.fits.at, at, 1.0) & (
+        np.abs(found.fits.at - at)[:, REDSHIFT] > 3 * np.minimum(sigma, 0.003)
+    )
     lead = np.full(len(best.rows), np.inf)
     np.minimum.at(lead, spectrum[apart], _behind(found)[apart])
     return lead
@@ -164,10 +188,9 @@ def _fit(problem: Problem, batch: Batch, rows: np.ndarray, starts: np.ndarray, e
 
 
 def _scan(problem: Problem, batch: Batch, rows: np.ndarray, near: np.ndarray, thorough: bool) -> Peaks:
-    options = ((-1, 1), True, RIVALS) if thorough else ((0,), False, 2)
     gridded = jax.device_get(batch.gridded)
     parts = [
-        scan(problem.patterns, _take(gridded, some_rows), some_near, *options)
+        scan(problem.patterns, _take(gridded, some_rows), some_near, thorough)
         for some_rows, some_near in _padded(rows, near, _lanes(len(batch.total)) * (1 if thorough else 4))
     ]
     return _take(_join(*jax.device_get(parts)), slice(len(rows)))

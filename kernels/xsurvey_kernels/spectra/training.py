@@ -45,14 +45,14 @@ def train(network: Mlp, examples: Examples, estimated: Bool[Array, "5"], steps: 
     network.centre[...] = targets.mean(axis=0)
     network.spread[...] = jnp.where(estimated, targets.std(axis=0) + 1e-9, 0)
 
-    graph, weights, scaling = nnx.split(network, nnx.Param, ...)
+    graph, weights, *scaling = nnx.split(network, nnx.Param, ...)
     schedule = optax.warmup_cosine_decay_schedule(0, PEAK_RATE, steps // 30 + 1, steps + 1, PEAK_RATE / 300)
     optimiser = optax.adamw(schedule, weight_decay=1e-2)
 
     @jax.jit
     def step(weights: PyTree, moments: PyTree, index: Array, expected: Gridded, truth: Array) -> tuple:
         noisy = expected._replace(counts=poisson(jax.random.fold_in(jax.random.key(seed), index), expected.counts))
-        value, slopes = jax.value_and_grad(lambda w: loss(nnx.merge(graph, w, scaling), noisy, truth, estimated))(
+        value, slopes = jax.value_and_grad(lambda w: loss(nnx.merge(graph, w, *scaling), noisy, truth, estimated))(
             weights
         )
         updates, moments = optimiser.update(slopes, moments, weights)

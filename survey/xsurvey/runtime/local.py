@@ -43,7 +43,7 @@ def _start_worker(modules: Sequence[str]) -> subprocess.Popen[bytes]:
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ, **one_thread}
     environment["PYTHONPATH"] = os.pathsep.join(path for path in sys.path if path)
     command = [sys.executable, "-P", "-m", "xsurvey.runtime.worker", *modules]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=environment, start_new_session=True)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=environment, process_group=0)
 
 
 def _stop(processes: list[subprocess.Popen[bytes]]) -> None:

@@ -36,7 +36,8 @@ class _Run:
     """One job's way through its stages."""
 
     def __init__(self, job: Job, overwrite: bool, progress: Progress, stack: ExitStack) -> None:
-        self.progress, self.outcome = progress, None  # type: Progress, Outcome | None
+        self.progress = progress
+        self.outcome: Outcome | None = None
         self.tasks: dict[str, Task] = {}
         self.waiting: set[str] = set()
         self.failures: dict[str, Exception] = {}
@@ -140,7 +141,8 @@ def run_job(job: Job, execution: Execution, overwrite: bool = False, progress: P
 
 def run_tasks(tasks: Sequence[Task], execution: Execution, progress: Progress = silent) -> list[Any]:
     """The results, in order, of tasks that belong to no store."""
-    results, total = {}, sum(task.items for task in tasks)
+    results: dict[int, Any] = {}
+    total = sum(task.items for task in tasks)
     with closing(Pool(execution)) as pool:
         pool.submit(dict(enumerate(tasks)), {task.module for task in tasks}, here=len(tasks) == 1)
         progress(0, total)

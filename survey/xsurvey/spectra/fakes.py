@@ -1,5 +1,6 @@
 """Writes simulated spectra, a batch at a time, as PHA files and cubes with their truth."""
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -76,7 +77,7 @@ def _write_zarr(path: Path, fake: Fake, channels: int, batches: Iterator[np.ndar
     zarr_store.add_variables(path, counts, sizes | {"channel": channels}, (*chunk, channels))
     spectra = chain.from_iterable(batches)
     for box in tiles(whole((height, width)), chunk):
-        values = np.array(list(islice(spectra, np.prod(extent(box))))).reshape(*extent(box), channels)
+        values = np.array(list(islice(spectra, math.prod(extent(box))))).reshape(*extent(box), channels)
         zarr_store.write_region(path, box, {"counts": values})
     next(spectra, None)  # lets the last batch report its progress
     zarr_store.finish_store(path, KIND, attributes | ({"wcs": fake.wcs} if fake.wcs else {}))

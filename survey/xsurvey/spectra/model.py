@@ -15,7 +15,7 @@ from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.response import Response
 from xsurvey.spectra.settings import ModelSettings
 from xsurvey_kernels.spectra.likelihood import Model
-from xsurvey_kernels.spectra.parameters import KT, LIGHT_KM_S, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.parameters import LIGHT_KM_S
 from xsurvey_kernels.spectra.plasma import PlasmaTable
 
 if TYPE_CHECKING:
@@ -68,8 +68,9 @@ def folding(matrix: "sparray", energy_bins: np.ndarray, step: float) -> tuple[Lo
 
 
 def table_spec(settings: ModelSettings, observed: LogGrid, sampling: Sampling) -> TableSpec:
-    spans = (settings.ranges[index] for index in (KT, REDSHIFT, VELOCITY))
-    return TableSpec(settings.atomdb, settings.abund, observed, *spans, sampling.velocity_floor, sampling.width_step)
+    kt, _, redshift, velocity, _ = settings.ranges
+    widths = sampling.velocity_floor, sampling.width_step
+    return TableSpec(settings.atomdb, settings.abund, observed, kt, redshift, velocity, *widths)
 
 
 @cached_on_disk

@@ -17,10 +17,11 @@ from xsurvey.spectra.settings import ModelSettings, Span
 from xsurvey_kernels.spectra.baseline import BLOCKS
 from xsurvey_kernels.spectra.folding import Banded
 from xsurvey_kernels.spectra.likelihood import ExactModel, Model
-from xsurvey_kernels.spectra.parameters import ABUNDANCE, VELOCITY, to_coordinates
+from xsurvey_kernels.spectra.parameters import ABUNDANCE, LIGHT_KM_S, VELOCITY, to_coordinates
 from xsurvey_kernels.spectra.scan import Patterns, pattern_transforms
 from xsurvey_kernels.spectra.search import CELLS_PER_BIN, Problem
 
+RESTARTS = (0, -1, 1, -2, 2, -3.5, 3.5)
 SCAN_ABUNDANCES = (0.15, 0.6, 2.5)
 SCAN_VELOCITIES = (100.0, 400.0, 1300.0)
 
@@ -36,9 +37,10 @@ class Folded(NamedTuple):
     """The part of a problem that depends on the ARF; the tables that it names do not."""
 
     exact_spec: TableSpec
-    exact: tuple[Banded, Banded, Banded]
+    exact: tuple[Banded, ...]  # as `ExactModel` takes them
     coarse_spec: TableSpec
     coarse: Banded
+    stepped: bool
     grid: LogGrid
     to_grid: Banded
     channel_area: np.ndarray
@@ -56,6 +58,11 @@ def fold(setup: Setup) -> Folded:
     to_bins = banded.grouping(grid.size, grid.size // CELLS_PER_BIN) @ to_grid
     exact_grid, onto_channels = model.folding(matrix, response.energy_bins, exact.step)
     coarse_grid, onto_bins = model.folding(to_bins @ matrix, response.energy_bins, exact.coarse().step)
+    if stepped := _is_stepped(response.energy_bins, setup):
+        onto_bins = onto_bins @ banded.gaussian(
+            0.5 * _bin_widths(response.energy_bins, coarse_grid.centres) / coarse_grid.step
+        )
+    trim = banded.EXACT if stepped else banded.ROUGH  # a window's edge picks up lines narrower than a cell
     # Bins of about one sigma of the line spread lose under 3% of the accuracy of any parameter.
     sigmas = channels.blur_at(bins[:, 1]) * bins[:, 1] / np.diff(bins)[:, 0]
     groups = math.ceil(len(chosen) / max(round(np.quantile(sigmas, 0.1)), 1))
@@ -64,15 +71,28 @@ def fold(setup: Setup) -> Folded:
         exact_spec=model.table_spec(setup.settings, exact_grid, exact),
         exact=(
             banded.tiled(onto_channels),
-            *(banded.tiled(rough, banded.ROUGH) for rough in (onto_channels.T, binned)),
+            *(banded.tiled(rough, trim) for rough in (onto_channels.T, binned)),
         ),
         coarse_spec=model.table_spec(setup.settings, coarse_grid, exact.coarse()),
-        coarse=banded.tiled(onto_bins, banded.ROUGH),
+        coarse=banded.tiled(onto_bins, trim),
+        stepped=stepped,
         grid=grid,
         to_grid=banded.tiled(to_grid),
         channel_area=model.flat_response(matrix, response.energy_bins),
         blur=_rounded_blur(channels, grid),
     )
+
+
+def _bin_widths(energy_bins: np.ndarray, energies: np.ndarray) -> np.ndarray:
+    """In ln E, of the finest matrix."""
+    edges = np.log(np.unique(energy_bins[:, 0]))
+    return np.interp(np.log(energies), edges[:-1], np.diff(edges))
+
+
+def _is_stepped(energy_bins: np.ndarray, setup: Setup) -> bool:
+    """Whether the iron L lines near 1 keV, or the lowest in the band, hop from bin to bin."""
+    line_width = math.hypot(setup.settings.ranges[VELOCITY][0] / LIGHT_KM_S, model.IRON_THERMAL_WIDTH)
+    return bool(_bin_widths(energy_bins, np.clip([1.0], *setup.band))[0] > 5 * line_width)
 
 
 def _rounded_blur(channels: Channels, grid: LogGrid) -> tuple[tuple[float, ...], ...]:
@@ -87,7 +107,8 @@ def load_problem(setup: Setup) -> tuple[Problem, Folded]:
     coarse = Model(model.plasma_table(spec), folded.coarse)
     patterns = _patterns(spec, folded.grid, folded.blur, setup.settings.ranges[ABUNDANCE])
     bounds = to_coordinates(setup.settings.bounds, spec.velocity_floor).astype(np.float32)
-    return Problem(exact, coarse, folded.to_grid, folded.channel_area, patterns, bounds), folded  # type: ignore[arg-type]
+    restarts = np.array(RESTARTS if folded.stepped else [0], np.float32)
+    return Problem(exact, coarse, folded.to_grid, folded.channel_area, patterns, bounds, restarts), folded  # type: ignore[arg-type]
 
 
 @cached_on_disk

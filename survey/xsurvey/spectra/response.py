@@ -46,7 +46,7 @@ class Response:
         """The same for a gzipped or renamed copy."""
         digest = hashlib.sha256()
         for array in (self.energy_bins, self.channel_bins, self.matrix.data):
-            digest.update(np.ascontiguousarray(array, "<f4"))
+            digest.update(np.ascontiguousarray(array, "<f4").data)
         return digest.hexdigest()
 
 

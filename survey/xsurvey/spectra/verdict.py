@@ -11,6 +11,7 @@ from xsurvey_kernels.spectra.parameters import (
     NORM,
     REDSHIFT,
     VELOCITY,
+    coordinate_errors,
     to_coordinates,
     to_errors,
     to_values,
@@ -30,7 +31,7 @@ def judge(solution: Solution, settings: ModelSettings, velocity_floor: float) ->
     for side in (0, 1):
         values = np.where(touches[:, side] | ~free, settings.bounds[side], values)
 
-    spread = _coordinate_errors(fits.curvature.astype(float), free)
+    spread = coordinate_errors(fits.curvature, free)
     errors = to_errors(values, spread, velocity_floor)
     loose = ~(spread[:, [KT, NORM]] < LOOSE_SCALE).all(axis=1)
     for index, limit in LOOSE_ERRORS.items():
@@ -50,15 +51,3 @@ def judge(solution: Solution, settings: ModelSettings, velocity_floor: float) ->
         "goodness": fits.goodness,
         "status": np.sum([flag.value * raised for flag, raised in flags.items()], axis=0),
     }
-
-
-def _coordinate_errors(curvature: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """From the covariance of the free coordinates; one that the data do not constrain gets a huge error."""
-    matrix = np.nan_to_num(curvature[:, free][:, :, free], posinf=0, neginf=0)
-    scale = np.sqrt(np.einsum("bii->bi", matrix) + 1e-4)
-    matrix = matrix / scale[:, :, None] / scale[:, None]
-    matrix[:, np.eye(free.sum(), dtype=bool)] = 1
-    strengths, directions = np.linalg.eigh(matrix)
-    errors = np.zeros((len(curvature), len(free)))
-    errors[:, free] = np.sqrt(np.sum(directions**2 / np.maximum(strengths, 1e-9)[:, None], axis=2)) / scale
-    return errors

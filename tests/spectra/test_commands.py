@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+import xarray as xr
+from astropy.io import fits
+from distributed import Client
+
+import toy
+import xsurvey
+from command import refusal, succeeds
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "shape"),
+    [
+        ("one.pha", [], (1,)),
+        ("many.pha", ["-n", 600], (600,)),
+        ("cube.fits", ["--shape", 3, 5], (3, 5)),
+        ("cube.zarr", ["--shape", 20, 30], (20, 30)),
+    ],
+)
+def test_simulate_then_map(toy_rmf, tmp_path, name, size, shape):
+    model = ["--nh", toy.NH, "--abund", "LPGS"]
+    succeeds(
+        "spectra",
+        "simulate",
+        "--rmf",
+        toy_rmf,
+        *model,
+        "--exposure",
+        1e6,
+        "--range",
+        "kT=3:8",
+        *size,
+        "-o",
+        name,
+        cwd=tmp_path,
+    )
+    printed = succeeds("spectra", "map", name, *model, "--workers", 2, "-o", "maps.zarr", cwd=tmp_path)
+    if name.endswith("zarr"):
+        truth = toy.table(xr.open_zarr(tmp_path / name))
+    else:
+        truth = np.array(fits.getdata(tmp_path / name, "TRUTH").tolist()).reshape(*shape, 5)
+    maps = xr.open_zarr(tmp_path / "maps.zarr").load()
+    assert maps["kT"].shape == shape
+    assert np.abs(toy.pulls(maps, truth)).max() < 5
+    assert f"{int((maps['status'] == 0).sum())} of {np.prod(shape)} fits" in printed
+    assert (maps["kT"].units, maps.attrs["settings"]["abund"]) == ("keV", "lpgs")
+
+
+def test_a_callers_client_gives_the_same_maps(fit, toy_rmf, tmp_path):
+    xsurvey.simulate_spectra(tmp_path / "a.pha", rmf=toy_rmf, nh=toy.NH, exposure=1e4, shape=520)
+    with Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None) as client:
+        theirs = fit(tmp_path / "a.pha", client=client)
+        assert client.status == "running"
+    xr.testing.assert_identical(theirs, fit(tmp_path / "a.pha", workers=1))
+
+
+def test_output_is_replaced_only_when_asked(toy_rmf, counts, tmp_path):
+    spectrum = toy.write_pha(tmp_path / "a.pha", {"COUNTS": counts})
+    command, output = ["spectra", "map", spectrum, "--rmf", toy_rmf, "-o"], tmp_path / "maps.zarr"
+    succeeds(*command, output, "--nh", 0.1)
+    assert "nh was 0.1, now 2.0" in refusal(*command, output, "--nh", 2)
+    assert "outside" in refusal(*command, output, "--nh", 2, "--overwrite", "--band", 1, 2)
+    assert xr.open_zarr(output).attrs["settings"]["nh"] == 0.1
+    succeeds(*command, output, "--nh", 2, "--overwrite")
+    assert xr.open_zarr(output).attrs["settings"]["nh"] == 2
+    for precious in (tmp_path, spectrum):
+        assert "not an xsurvey" in refusal(*command, precious, "--nh", 2, "--overwrite")
+    assert "not an xsurvey" in refusal(
+        "spectra", "simulate", "--rmf", toy_rmf, "--nh", 0, "--exposure", 1, "-o", spectrum, "--overwrite"
+    )
+    assert sorted(tmp_path.iterdir()) == [spectrum, output]
+
+
+def test_a_trained_network_is_sharper_and_knows_its_limits(fit, toy_rmf, tmp_path):
+    network, prior = tmp_path / "net.safetensors", {"rmf": toy_rmf, "nh": toy.NH, "ranges": {"kT": (3, 6)}}
+    xsurvey.train_network(network, exposure=(1e5, 1e6), steps=500, **prior)
+    xsurvey.simulate_spectra(tmp_path / "a.pha", exposure=1e6, shape=100, seed=7, **prior)
+    truth = fits.getdata(tmp_path / "a.pha", "TRUTH")
+    generic, trained = fit(tmp_path / "a.pha"), fit(tmp_path / "a.pha", network=network)
+    errors = [np.median(np.abs(maps["norm_guess"] / truth["norm"] - 1)) for maps in (trained, generic)]
+    assert errors[0] < min(errors[1], 0.05)
+    np.testing.assert_allclose(trained["cstat"], generic["cstat"], atol=0.5)
+
+    for options, cause in [
+        ({"nh": 0.3}, "--nh 0.1"),
+        ({"abund": "aspl"}, "--abund angr"),
+        ({"band": (5, 8)}, "--band 4 8"),
+    ]:
+        with pytest.raises(xsurvey.XsurveyError, match=f"net.safetensors: was trained for {cause}"):
+            fit(tmp_path / "a.pha", network=network, **options)
+    with fits.open(toy_rmf) as hdus:
+        hdus[1].data["MATRIX"][:100] *= 0.5
+        hdus.writeto(tmp_path / "other.rsp")
+    with pytest.raises(xsurvey.XsurveyError, match=r"the response toy\.rsp"):
+        fit(tmp_path / "a.pha", network=network, rmf=tmp_path / "other.rsp")
+    network.write_bytes(network.read_bytes()[:-100])
+    with pytest.raises(xsurvey.XsurveyError, match="not a whole xsurvey network"):
+        fit(tmp_path / "a.pha", network=network)
