@@ -1,0 +1,117 @@
+"""The first stages of `frames filter`, which leave either kind of input as checked pixel lists."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from xsurvey.errors import XsurveyError
+from xsurvey.frames.arrays import FrameStack, PixelList, ScratchColumn
+from xsurvey.frames.dense import LISTED, Readout, group_frames
+from xsurvey.frames.inputs import KEV_IN, agreed
+from xsurvey.frames.pixels import Layout, Pixels
+from xsurvey.frames.scan import SCAN_ROWS, Block, block_size, check_distinct_frames
+from xsurvey.frames.settings import Thresholds
+from xsurvey.runtime.job import Stage, Task
+
+THRESHOLD = "xsurvey.frames.worker:threshold_frames"
+
+
+@dataclass(frozen=True)
+class Intake:
+    sources: Sequence[PixelList]
+    blocks: list[Block]
+    thresholds: Thresholds
+    first_frame: int
+    frames: int
+    frame_time: float | None = None  # as the input's own times show
+    made_by: str | None = None  # the stage whose scratch files the sources are
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+Steps = Generator[Stage, list[Any], Intake]
+
+
+def take_lists(lists: Sequence[PixelList], layout: Layout, thresholds: Thresholds) -> Steps:
+    size = block_size(sum(source.rows for source in lists))
+    scans = [
+        (
+            position,
+            Task(
+                "xsurvey.frames.scan:scan_rows", (source, slice(row, min(row + SCAN_ROWS, source.rows)), layout, size)
+            ),
+        )
+        for position, source in enumerate(lists)
+        for row in range(0, source.rows, SCAN_ROWS)
+    ]
+    results = yield Stage("scan", [task for _, task in scans])
+    blocks = [
+        Block(position, *block)
+        for (position, _), result in zip(scans, results, strict=True)
+        for block in result["blocks"]
+    ]
+    check_distinct_frames(lists, blocks)
+    first, last = min((block.first for block in blocks), default=0), max((block.last for block in blocks), default=-1)
+    # Empty frames at either end leave no rows, so a list may say how many there were.
+    frames = max(last - first + 1, sum(source.declared.frames or 0 for source in lists))
+    times = sorted(pair for result in results for pair in result["times"])
+    frame_time = (
+        (times[-1][1] - times[0][1]) / (times[-1][0] - times[0][0]) if times and times[-1][0] > times[0][0] else None
+    )
+    return Intake(lists, blocks, thresholds, max(min(first, last + 1 - frames), 0), frames, frame_time)
+
+
+def check_darks(stacks: Sequence[FrameStack], darks: Sequence[FrameStack | PixelList]) -> None:
+    if not sum(map(len, stacks)):
+        raise XsurveyError(f"{stacks[0].name}: has no frames; check the file")
+    for dark in darks:
+        if not isinstance(dark, FrameStack) or not len(dark):
+            raise XsurveyError(f"{dark.name}: has no dense frames; give --dark an image or a cube")
+    agreed([*stacks, *darks], "shape")
+    for item in (*stacks, *darks):
+        if KEV_IN.get(item.declared.units) != KEV_IN.get(stacks[0].declared.units):
+            raise XsurveyError(f"{item.name}: is not in the units of {stacks[0].name}; convert it")
+        if isinstance(item, FrameStack) and item.scale <= 0:
+            raise XsurveyError(f"{item.name}: its BSCALE is not positive; write it again unscaled")
+
+
+def take_frames(
+    stacks: Sequence[FrameStack],
+    darks: Sequence[FrameStack],
+    layout: Layout,
+    kev: float,
+    thresholds_for: Callable[[float], Thresholds],
+    scratch: Path,
+) -> Steps:
+    name, pedestal, calibrated = stacks[0].name, scratch / "pedestal.npy", stacks[0].declared.units in KEV_IN
+    (noise,) = yield Stage(
+        "pedestal", [Task("xsurvey.frames.pedestal:measure_pedestal", (stacks, darks, calibrated, pedestal))]
+    )
+    thresholds = thresholds_for(noise := noise * kev)
+    if not 3 * noise <= thresholds.event < thresholds.band[1]:
+        raise XsurveyError(
+            f"{name}: with read noise of {noise:.3g} keV, an event threshold of {thresholds.event:.3g} keV "
+            "cannot tell X-rays from noise; check --gain, --dark and --event-threshold"
+        )
+    readout, groups = Readout(pedestal, kev, noise, thresholds), group_frames(stacks, layout)
+    parts = [scratch / f"pixels-{number}" for number in range(len(groups))]
+    results = yield Stage("threshold", [
+        Task(THRESHOLD, (runs, readout, part), sum(run.stop - run.start for run in runs), ["pedestal/0"])
+        for runs, part in zip(groups, parts, strict=True)
+    ])  # fmt: skip
+    frames, dropped = sum(map(len, stacks)), sum(result["n_dropped"] for result in results)
+    if dropped == frames:
+        raise XsurveyError(f"{name}: every frame is blank, saturated or mostly lit; check --dark and --gain")
+    blank = PixelList(name, 0, {})
+    sources = [
+        replace(blank, rows=result["rows"], columns={field: ScratchColumn(part, field) for field in Pixels._fields})
+        for part, result in zip(parts, results, strict=True)
+    ]
+    blocks = [Block(position, *block) for position, result in enumerate(results) for block in result["blocks"]]
+    notes = {
+        "read_noise_kev": noise,
+        "n_dropped_frames": dropped,
+        "dropped_frames": [frame for result in results for frame in result["dropped"]][:LISTED],
+        "n_nan_pixels": sum(result["unknown"] for result in results),
+    }
+    return Intake(sources, blocks, thresholds, 0, frames, made_by="threshold", notes=notes)

@@ -1,0 +1,116 @@
+"""The pedestal and read noise of dense frames, from darks or from the frames themselves."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.frames.arrays import FrameStack
+from xsurvey.runtime.job import Done
+
+MOST_SAMPLES, FEWEST_SAMPLES, SAMPLE_PIXELS = 45, 3, 2**25
+RUNNING_MEDIAN = 101
+PROBED_PIXELS = 1000
+
+
+def measure_pedestal(argument: tuple[Sequence[FrameStack], Sequence[FrameStack], bool, Path]) -> Done:
+    """Saves the pedestal; gives the noise. Both are in the frames' units."""
+    stacks, darks, calibrated, path = argument
+    frames = _sample(stacks)
+    level = np.nanmedian(sparse_sample(frames))
+    widening = 1.0
+    if darks:
+        pedestal = _median(_sample(darks))
+    elif calibrated and abs(level) <= _noise(frames[0] - level) / 2:
+        pedestal = np.zeros_like(frames[0])
+    elif len(frames) >= FEWEST_SAMPLES:
+        pedestal = _median(frames)
+        # These frames lie closer to their own median than later ones will.
+        widening = np.sqrt((len(frames) + 1.5) / (len(frames) - 1))
+    else:
+        pedestal = _smooth(np.nan_to_num(np.fmin.reduce(frames), nan=level))
+    residuals = frames[:8] - pedestal
+    residuals -= levels(residuals)[:, None, None]
+    np.save(path, pedestal)
+    return Done(float(np.median([_noise(residual) for residual in residuals]) * widening), [path])
+
+
+def sparse_sample(frames: np.ndarray) -> np.ndarray:
+    """The same scattered pixels of each frame."""
+    flat = frames.reshape(len(frames), -1)
+    if flat.shape[1] <= PROBED_PIXELS:
+        return flat
+    return flat[:, (np.arange(PROBED_PIXELS) * 0.6180339887 % 1 * flat.shape[1]).astype(int)]
+
+
+def levels(residuals: np.ndarray) -> np.ndarray:
+    """How far each frame's bias has drifted: the mean of the middle half of some of its pixels."""
+    sample = np.sort(sparse_sample(residuals), axis=1)  # NaNs go last
+    count, position = np.isfinite(sample).sum(axis=1, keepdims=True), np.arange(sample.shape[1])
+    middle = (position >= count // 4) & (position < count - count // 4)
+    mean = np.where(middle, sample, 0).sum(axis=1) / np.maximum(middle.sum(axis=1), 1)
+    # In crowded frames charge reaches into the middle half, but leaves the lower quartile and the median alone.
+    low, median = (np.take_along_axis(sample, count * quarter // 4, axis=1)[:, 0] for quarter in (1, 2))
+    return np.nan_to_num(np.clip(mean, low, 2 * median - low)).astype(np.float32)
+
+
+def ceiling(stored: np.ndarray) -> float:
+    return np.iinfo(stored.dtype).max if stored.dtype.kind in "iu" else np.inf
+
+
+def _sample(stacks: Sequence[FrameStack]) -> np.ndarray:
+    """Frames spread through the run, without blank or saturated ones. Unknown pixels are NaN."""
+    ends, (height, width) = np.cumsum([len(stack) for stack in stacks]), stacks[0].declared.shape or (0, 0)
+    count = min(max(SAMPLE_PIXELS // (height * width), FEWEST_SAMPLES), MOST_SAMPLES, ends[-1])
+    frames, flat = [], []
+    for number in np.linspace(0, ends[-1] - 1, count).round().astype(int):
+        stack = stacks[position := int(np.searchsorted(ends, number, "right"))]
+        start = int(number - ends[position] + len(stack))
+        (stored,) = stack.stored(start, start + 1)
+        frame = stored.astype(np.float32) * np.float32(stack.scale) + np.float32(stack.zero)
+        frame[~np.isfinite(frame) | (stored == stack.blank)] = np.nan
+        sample = sparse_sample(frame[None])
+        if np.isfinite(sample).mean() > 0.5 and (sparse_sample(stored[None]) < ceiling(stored)).mean() > 0.5:
+            frames.append(frame)
+            flat.append(np.nanmin(sample) == np.nanmax(sample))
+    if not frames:
+        raise XsurveyError(f"{stacks[0].name}: its frames are saturated or NaN, so they have no pedestal; check them")
+    noisy = [
+        frame
+        for frame, is_flat in zip(frames, flat, strict=True)
+        if not is_flat and _noise(frame - np.nanmedian(sparse_sample(frame[None]))) > 0
+    ]
+    return np.stack(noisy or frames)
+
+
+def _median(frames: np.ndarray) -> np.ndarray:
+    """For each pixel, of the values that are known, once each frame's drift is taken off."""
+    drift = levels(frames - frames[0])
+    ordered = np.ascontiguousarray(np.moveaxis(frames - (drift - np.median(drift))[:, None, None], 0, -1))
+    ordered.sort(axis=-1)
+    last = np.maximum(np.isfinite(ordered).sum(axis=-1, keepdims=True) - 1, 0)
+    # Of two values the lower is the less likely to hold an event.
+    upper = (last + 1) // 2 if len(frames) > 2 else last // 2
+    return (np.take_along_axis(ordered, last // 2, -1) + np.take_along_axis(ordered, upper, -1))[..., 0] / 2
+
+
+def _smooth(frame: np.ndarray) -> np.ndarray:
+    """Running medians down the columns and then along the rows, which keep the steps between amplifiers."""
+    from scipy.ndimage import median_filter
+
+    def along_rows(image: np.ndarray) -> np.ndarray:
+        reach = min(RUNNING_MEDIAN // 2, image.shape[1] - 1)
+        rows = np.pad(image, ((0, 0), (reach, reach)), mode="reflect")
+        # SciPy's one-dimensional filter is far quicker than its general one.
+        return median_filter(rows.ravel(), 2 * reach + 1).reshape(rows.shape)[:, reach : reach + image.shape[1]]
+
+    columns = along_rows(frame.T).T
+    return columns + along_rows(frame - columns)
+
+
+def _noise(residual: np.ndarray) -> float:
+    """From the pixels below the pedestal, which hold no charge."""
+    values = residual.ravel()[:: residual.size // 50_000 + 1]
+    below = np.minimum(values[np.isfinite(values)], 0)
+    return float(np.sqrt(2 * np.mean(np.maximum(below, 2 * np.quantile(below, 0.05)) ** 2))) if len(below) else 0.0
