@@ -6,21 +6,30 @@ from typing import TYPE_CHECKING, Any
 from xsurvey.errors import XsurveyError
 
 if TYPE_CHECKING:
-    from xsurvey.spectra.pipeline import map_spectra
-    from xsurvey.spectra.simulate import expected_counts, simulate_spectra
-    from xsurvey.spectra.train import train_network
-    from xsurvey.spectra.variables import Status
-
-__all__ = ["Status", "XsurveyError", "expected_counts", "map_spectra", "simulate_spectra", "train_network"]
+    from xsurvey.frames.pipeline import filter_frames as filter_frames
+    from xsurvey.frames.simulate import simulate_frames as simulate_frames
+    from xsurvey.spectra.pipeline import map_spectra as map_spectra
+    from xsurvey.spectra.simulate import expected_counts as expected_counts
+    from xsurvey.spectra.simulate import simulate_spectra as simulate_spectra
+    from xsurvey.spectra.train import train_network as train_network
+    from xsurvey.spectra.variables import Status as Status
+    from xsurvey.store.health import store_status as store_status
+    from xsurvey.survey import run_survey as run_survey
 
 # Loaded on first use, so that `xsurvey --help` does not wait for JAX.
 _MODULES = {
     "Status": "spectra.variables",
     "expected_counts": "spectra.simulate",
+    "filter_frames": "frames.pipeline",
     "map_spectra": "spectra.pipeline",
+    "run_survey": "survey",
+    "simulate_frames": "frames.simulate",
     "simulate_spectra": "spectra.simulate",
+    "store_status": "store.health",
     "train_network": "spectra.train",
 }
+__all__ = ["XsurveyError"]
+__all__ += _MODULES
 
 
 def __getattr__(name: str) -> Any:

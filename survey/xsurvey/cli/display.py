@@ -1,50 +1,76 @@
-"""Progress and summaries, for a terminal or a job log."""
+"""Progress, as bars on a terminal or plain lines in a job log."""
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from xsurvey.runtime.progress import Progress
 
 LOG_SECONDS = 10
 
 
+class _Pace:
+    """Rate and time left, leaving out what an earlier run had done."""
+
+    def __init__(self) -> None:
+        self._start: tuple[float, int] | None = None
+
+    def __call__(self, done: int, total: int) -> str:
+        self._start = self._start or (time.monotonic(), done)
+        seconds, items = time.monotonic() - self._start[0], done - self._start[1]
+        if items <= 0:
+            return f"{done:,}/{total:,}"
+        left = timedelta(seconds=round((total - done) * seconds / items))
+        return f"{done:,}/{total:,}, {items / seconds:,.0f}/s, " + (f"{left} left" if done < total else "done")
+
+
 @contextmanager
-def progress_bar(label: str) -> Iterator[Progress]:
+def progress_bars() -> Iterator[Callable[[str], Progress]]:
+    """Gives a function that makes a bar for a label. Nothing shows until the first report."""
     if not sys.stderr.isatty():
-        yield _log_lines(label)
+        yield _log_lines
         return
-    from rich import progress
     from rich.console import Console
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bars
 
-    columns = (
-        label,
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    bar = progress.Progress(*columns, console=Console(stderr=True))
-    task = bar.add_task(label)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[pace]}")
+    bars = Bars(*columns, console=Console(stderr=True))
 
-    def show(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        bar.start()  # not sooner, so that an error about the input stands alone
+    def add(label: str) -> Progress:
+        task, pace = bars.add_task(label, pace="", visible=False), _Pace()
+
+        def show(done: int, total: int) -> None:
+            crowded = len(bars.task_ids) > bars.console.height - 4
+            visible = 0 < done < total or not crowded
+            bars.update(task, completed=done, total=total, pace=pace(done, total), visible=visible)
+            bars.start()
+
+        return show
 
     try:
-        yield show
+        yield add
     finally:
-        if bar.live.is_started:
-            bar.stop()
+        if bars.live.is_started:
+            bars.stop()
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Progress]:
+    with progress_bars() as add:
+        yield add(label)
 
 
 def _log_lines(label: str) -> Progress:
-    last = time.monotonic()
+    last, pace = time.monotonic(), _Pace()
 
     def show(done: int, total: int) -> None:
         nonlocal last
+        text = pace(done, total)
         if done == total or time.monotonic() - last > LOG_SECONDS:
             last = time.monotonic()
-            print(f"{label} {done:,}/{total:,}", file=sys.stderr, flush=True)
+            print(f"{label}: {text}", file=sys.stderr, flush=True)
 
     return show

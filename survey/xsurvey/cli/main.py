@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from xsurvey.cli import demo, frames, spectra
+from xsurvey.cli import demo, frames, spectra, survey
 from xsurvey.errors import XsurveyError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(spectra.app, name="spectra")
 app.add_typer(frames.app, name="frames")
-app.command()(demo.demo)
+for command in (demo.demo, survey.init, survey.run, survey.submit, survey.status):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

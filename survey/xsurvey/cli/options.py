@@ -9,7 +9,9 @@ from xsurvey.errors import XsurveyError
 
 Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output of this command.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Worker processes. Default: one a core.")]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="The most workers at once. Default: one a core, or the profile's.")
+]
 Cluster = Annotated[str | None, Option(metavar="PROFILE", help="Start this cluster: a profile's name, or its file.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use the Dask cluster at this address.")]
 SchedulerFile = Annotated[Path | None, Option(help="Use the Dask cluster that wrote this file.")]

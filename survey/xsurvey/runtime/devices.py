@@ -1,8 +1,17 @@
 """JAX settings, which do not travel from the driver to workers."""
 
+import math
 from functools import cache
 
 from xsurvey.runtime.cache import cache_folder
+
+
+def batch_size(on_cpu: int, bytes_each: int) -> int:
+    """`on_cpu`, or on an accelerator the largest power of two for which two batches fit in its memory."""
+    import jax
+
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+    return 2 ** int(math.log2(max(limit / (2 * bytes_each), 1))) if limit else on_cpu
 
 
 @cache

@@ -1,8 +1,7 @@
 """Drives any number of jobs through their stages on one pool of workers."""
 
 import time
-from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +11,11 @@ from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Job, Stage, Task
 from xsurvey.runtime.pool import Pool
 from xsurvey.runtime.progress import Progress, silent
-from xsurvey.store.ledger import Ledger, Mark
-from xsurvey.store.workspace import AlreadyFinished, Workspace
+from xsurvey.store.ledger import FINISH, Ledger, Mark
+from xsurvey.store.workspace import NothingToDo, Workspace
 
 Outcome = dict[str, Any] | Exception  # a job's summary, or why it has none
-Batches = Generator[dict[str, Task], None, dict[str, Any]]
+Calls = dict[str, Callable[[], Mark]]
 
 
 @dataclass(frozen=True)
@@ -44,19 +43,21 @@ class _Run:
         self._stack = stack.enter_context(ExitStack())
         self._batches = self._plan(job, overwrite)
 
-    def _plan(self, job: Job, overwrite: bool) -> Batches:
+    def _plan(self, job: Job, overwrite: bool) -> Generator[Calls, None, dict[str, Any]]:
         self.workspace = self._stack.enter_context(closing(Workspace(job.output, job.kind, overwrite)))
         stages, results = job.stages(self.workspace), None
         try:
             while True:
                 results = yield from self._stage(stages.send(results))  # type: ignore[arg-type]
-        except AlreadyFinished as finished:
+        except NothingToDo as finished:
             return finished.args[0]
         except StopIteration as stop:
-            self.workspace.finish(stop.value)
-            return stop.value
+            summary = stop.value
+        yield {FINISH: self.workspace.sealing(summary)}
+        self.workspace.publish()
+        return self.workspace.marks[FINISH].result
 
-    def _stage(self, stage: Stage) -> Generator[dict[str, Task], None, list[Any]]:
+    def _stage(self, stage: Stage) -> Generator[Calls, None, list[Any]]:
         keys = [f"{stage.name}/{position}" for position in range(len(stage.tasks))]
         self.tasks.update(zip(keys, stage.tasks, strict=True))
         self._record()
@@ -64,15 +65,15 @@ class _Run:
         yield from self._complete([key for key in keys if key not in self.workspace.marks])
         return [self.workspace.marks[key].result for key in keys]
 
-    def _complete(self, keys: list[str]) -> Generator[dict[str, Task], None, None]:
+    def _complete(self, keys: list[str]) -> Generator[Calls, None, None]:
         """First redoes whatever made scratch files that these tasks need and that are gone."""
         if keys:
             needed = {need for key in keys for need in self.tasks[key].needs}
             lost = self.workspace.ledger.damage([self.workspace.marks[need] for need in needed], scratch=True)
             yield from self._complete(sorted(lost))
-            yield {key: self.tasks[key] for key in keys}
+            yield {key: _Marked(self.tasks[key], self.workspace.ledger, key, self.workspace.run) for key in keys}
 
-    def advance(self) -> dict[str, _Marked]:
+    def advance(self) -> Calls:
         """The next tasks; none if the job has ended, well or badly."""
         try:
             if self.failures:
@@ -84,7 +85,7 @@ class _Run:
             self.outcome = error
         else:
             self.waiting = set(batch)
-            return {key: _Marked(task, self.workspace.ledger, key, self.workspace.run) for key, task in batch.items()}
+            return batch
         self._stack.close()
         return {}
 
@@ -95,7 +96,8 @@ class _Run:
             self._record()
         else:
             self.workspace.marks[key] = outcome
-            self._report()
+            if key != FINISH:
+                self._report()
 
     def _report(self) -> None:
         if total := sum(task.items for task in self.tasks.values()):
@@ -110,24 +112,30 @@ class _Run:
             )
 
 
-def run_jobs(jobs: Sequence[tuple[Job, Progress]], execution: Execution, overwrite: bool = False) -> list[Outcome]:
+def run_jobs(
+    jobs: Sequence[tuple[Job, Progress]],
+    execution: Execution,
+    overwrite: bool = False,
+    ended: Callable[[int, Outcome], None] = lambda position, outcome: None,
+) -> list[Outcome]:
     """Every job's inputs are checked before any task starts, and one job's failure does not stop the others."""
     with ExitStack() as stack:
         runs = [_Run(job, overwrite, progress, stack) for job, progress in jobs]
-        ready = deque((run, run.advance()) for run in runs)
-        pool = stack.enter_context(closing(Pool(execution)))
+        ready, pool = runs, stack.enter_context(closing(Pool(execution)))
         while True:
-            alone = len(runs) == 1 and all(key.endswith("/0") for key in runs[0].tasks)
-            while ready:
-                run, calls = ready.popleft()
-                modules = {call.task.module for call in calls.values()}
-                pool.submit({(run, key): call for key, call in calls.items()}, modules, here=alone)
+            calls = {(run, key): call for run in ready for key, call in run.advance().items()}
+            for run in ready:
+                if run.outcome is not None:
+                    ended(runs.index(run), run.outcome)
+            if calls:
+                modules = {run.tasks[key].module for run, key in calls if key != FINISH}
+                alone = len(runs) == 1 and all(key.endswith("/0") for key in runs[0].tasks)
+                pool.submit(calls, modules, here=(alone and execution.is_default) or not (modules or pool.is_running))
             if not any(run.waiting for run in runs):
                 return [run.outcome for run in runs]  # type: ignore[misc]
             (run, key), outcome = pool.next()
             run.take(key, outcome)
-            if not run.waiting:
-                ready.append((run, run.advance()))
+            ready = [] if run.waiting else [run]
 
 
 def run_job(job: Job, execution: Execution, overwrite: bool = False, progress: Progress = silent) -> dict[str, Any]:
@@ -139,12 +147,26 @@ def run_job(job: Job, execution: Execution, overwrite: bool = False, progress: P
     return outcome
 
 
+def check_job(job: Job, overwrite: bool) -> Exception | None:
+    """What, if anything, would stop the job from starting."""
+    try:
+        with closing(Workspace(job.output, job.kind, overwrite, rehearsal=True)) as workspace:
+            next(job.stages(workspace))
+    except NothingToDo:
+        pass
+    except (XsurveyError, OSError) as error:
+        return error
+    return None
+
+
 def run_tasks(tasks: Sequence[Task], execution: Execution, progress: Progress = silent) -> list[Any]:
     """The results, in order, of tasks that belong to no store."""
     results: dict[int, Any] = {}
     total = sum(task.items for task in tasks)
     with closing(Pool(execution)) as pool:
-        pool.submit(dict(enumerate(tasks)), {task.module for task in tasks}, here=len(tasks) == 1)
+        pool.submit(
+            dict(enumerate(tasks)), {task.module for task in tasks}, here=len(tasks) == 1 and execution.is_default
+        )
         progress(0, total)
         while len(results) < len(tasks):
             position, outcome = pool.next()

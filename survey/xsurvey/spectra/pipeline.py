@@ -114,11 +114,11 @@ def maps_job(
 ) -> Job:
     """The work of `map_spectra`, not yet started."""
     paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
+    settings = ModelSettings.checked(FIT_RANGES, nh, abund, freeze, ranges, atomdb)
 
     def stages(workspace: Workspace) -> Stages:
         if not paths:
             raise XsurveyError("no input was given; name at least one spectrum or cube")
-        settings = ModelSettings.checked(FIT_RANGES, nh, abund, freeze, ranges, atomdb)
         files, weights, responses = [InputFile.at(path) for path in paths], NetworkFile.at(network), Responses(rmf, arf)
         sources = read_inputs(files, responses, exposure, workspace.scratch)
         fitted = _checked_band(band, weights, settings, sources, responses)

@@ -10,7 +10,7 @@ from xsurvey.spectra.inputs import Source
 from xsurvey.spectra.network import NetworkFile
 from xsurvey.spectra.settings import ModelSettings, Span
 
-BATCH = 256  # spectra that a worker fits at once
+BATCH = 256  # spectra that a CPU worker fits at once
 MAX_READ_BYTES = 256 * 1024**2
 MAX_SPECTRA = 20_000_000
 
@@ -36,6 +36,7 @@ class Piece:
 @dataclass(frozen=True)
 class Partition:
     fitting: Fitting
+    size: int  # spectra in a full partition, as a power of two
     region: Box
     pieces: list[Piece]
 
@@ -66,14 +67,14 @@ def _cube(fitting: Fitting, source: Source, size: int) -> Layout:
     unit = (min(rows, max(most // columns, 1)), min(columns, most))
     chunk = grown(unit, shape, size)
     partitions = [
-        Partition(fitting, region, [Piece(source, box, box) for box in tiles(region, unit)])
+        Partition(fitting, size, region, [Piece(source, box, box) for box in tiles(region, unit)])
         for region in tiles(whole(shape), chunk)
     ]
     return Layout(dict(zip(("y", "x"), shape, strict=True)), chunk, partitions)
 
 
 def _list(fitting: Fitting, sources: list[Source], total: int, size: int) -> Layout:
-    partitions = [Partition(fitting, region, []) for region in tiles(whole((total,)), (size,))]
+    partitions = [Partition(fitting, size, region, []) for region in tiles(whole((total,)), (size,))]
     done = 0
     for source in sources:
         (rows,) = source.stack.region

@@ -1,5 +1,6 @@
 """What a worker does with one partition: read, guess, fit, write."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from xsurvey.runtime.devices import use_compilation_cache
+from xsurvey.runtime.devices import batch_size, use_compilation_cache
 from xsurvey.runtime.job import Done
 from xsurvey.runtime.partitions import extent
 from xsurvey.spectra.channels import read_channels
@@ -24,6 +25,8 @@ from xsurvey_kernels.spectra.likelihood import Spectra
 from xsurvey_kernels.spectra.parameters import NAMES, to_coordinates
 from xsurvey_kernels.spectra.search import Problem, prepare, solve
 
+BYTES_PER_CHANNEL = 400  # that fitting one spectrum takes on the device, with a margin of two
+
 
 class Fitter:
     """One response's problem, loaded onto this worker's device."""
@@ -38,7 +41,7 @@ class Fitter:
         read_response.cache_clear()  # the largest matrices take a gigabyte
 
 
-_fitter = lru_cache(maxsize=1)(Fitter)
+_fitter, _loading = lru_cache(maxsize=1)(Fitter), threading.Lock()
 
 
 class Part(NamedTuple):
@@ -66,10 +69,12 @@ def fit_partition(partition: Partition) -> Done:
         if "row" in results:
             results["input"][own], results["row"][own] = piece.source.input, np.r_[piece.box]
     for response, pieces in by_response.items():
-        fitter = _fitter(Setup(response, fitting.band, fitting.settings))
-        for parts in _batches(fitter, pieces):
+        with _loading:
+            fitter = _fitter(Setup(response, fitting.band, fitting.settings))
+        size = min(batch_size(BATCH, BYTES_PER_CHANNEL * len(fitter.chosen)), partition.size)
+        for parts in _batches(fitter, pieces, size):
             own = np.concatenate([part.places for part in parts])
-            for name, values in _fit(fitting, fitter, parts).items():
+            for name, values in _fit(fitting, fitter, parts, size).items():
                 results[name][own] = values[: len(own)]
 
     arrays = {name: results[name].astype(variable.dtype).reshape(shape) for name, variable in variables.items()}
@@ -77,9 +82,9 @@ def fit_partition(partition: Partition) -> Done:
     return Done(np.transpose(np.unique_counts(arrays["status"])).tolist(), files)
 
 
-def _batches(fitter: Fitter, pieces: list[tuple[Piece, np.ndarray]]) -> Iterator[list[Part]]:
+def _batches(fitter: Fitter, pieces: list[tuple[Piece, np.ndarray]], size: int) -> Iterator[list[Part]]:
     parts: list[Part] = []
-    room = BATCH
+    room = size
     for piece, places in pieces:
         stack = piece.source.stack
         unused = (places, *stack.read(piece.box, stack.columns(fitter.channels, fitter.chosen)))
@@ -88,27 +93,27 @@ def _batches(fitter: Fitter, pieces: list[tuple[Piece, np.ndarray]]) -> Iterator
             unused, room = tuple(array[room:] for array in unused), room - len(parts[-1].places)  # type: ignore[assignment]
             if not room:
                 yield parts
-                parts, room = [], BATCH
+                parts, room = [], size
     if parts:
         yield parts
 
 
-def _filled(arrays: list[np.ndarray]) -> np.ndarray:
+def _filled(arrays: list[np.ndarray], size: int = BATCH) -> np.ndarray:
     """Joined as float32 and padded to a whole batch, since each new shape would be compiled anew."""
-    batch, start = np.empty((BATCH, max(array.shape[1] for array in arrays)), np.float32), 0
+    batch, start = np.empty((size, max(array.shape[1] for array in arrays)), np.float32), 0
     for array in arrays:
         batch[start : (start := start + len(array))] = array
     batch[start:] = 0
     return batch
 
 
-def _fit(fitting: Fitting, fitter: Fitter, parts: list[Part]) -> dict[str, np.ndarray]:
-    data = Spectra(_filled([part.counts for part in parts]), _filled([part.exposure for part in parts]))  # type: ignore[arg-type]
+def _fit(fitting: Fitting, fitter: Fitter, parts: list[Part], size: int) -> dict[str, np.ndarray]:
+    data = Spectra(_filled([part.counts for part in parts], size), _filled([part.exposure for part in parts], size))  # type: ignore[arg-type]
     batch = prepare(fitter.problem, data)
     total, valid, whole = jax.device_get((batch.total, batch.valid, batch.whole))
     used = np.count_nonzero(data.exposure, axis=1) * (len(fitter.chosen) // data.exposure.shape[1])
 
-    results = defaultdict(lambda: np.full(BATCH, np.nan), status=np.zeros(BATCH))
+    results = defaultdict(lambda: np.full(size, np.nan), status=np.zeros(size))
     if len(rows := np.flatnonzero(total > 0)):
         guess = first_guess(fitting.network, fitter.grid, batch.gridded, fitting.settings.abund)[rows]
         start = to_coordinates(np.nan_to_num(guess).clip(*fitting.settings.bounds), fitter.velocity_floor)

@@ -1,6 +1,7 @@
 """Opening FITS files with clear errors, and reading slices of their arrays on any worker."""
 
 import gzip
+import hashlib
 import math
 import shutil
 import tempfile
@@ -35,12 +36,13 @@ def uncompressed(path: Path, scratch: Path) -> Path:
     with path.open("rb") as file:
         if file.read(2) != b"\x1f\x8b":
             return path
-    with gzip.open(path) as source, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
+    plain = scratch / hashlib.sha256(bytes(path)).hexdigest()[:16]
+    with gzip.open(path) as source, plain.open("wb") as copy:
         try:
             shutil.copyfileobj(source, copy, 1024**2)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise _damaged(path, error) from error
-    return Path(copy.name)
+    return plain
 
 
 @contextmanager

@@ -87,7 +87,7 @@ class Ledger:
         """Into one file, since parallel file systems dislike many small ones."""
         write_whole(self.folder / "marks", b"".join(_sealed(marks[key]) for key in sorted(marks)))
         for path in self.folder.glob("*.mark"):
-            path.unlink()
+            path.unlink(missing_ok=True)
 
     def damage(self, marks: Iterable[Mark], scratch: bool = False) -> dict[str, list[str]]:
         """The missing or altered files of each mark that has any; scratch files count only if asked."""

@@ -5,9 +5,10 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,8 @@ from xsurvey.store import zarr_store
 from xsurvey.store.ledger import FINISH, FOLDER, SCRATCH, Ledger, Mark
 
 
-class AlreadyFinished(Exception):
-    """The store holds this very run, whole; the argument is its summary."""
+class NothingToDo(Exception):
+    """The store holds this very run, whole, and the argument is its summary; or this was only a rehearsal."""
 
 
 def is_finished(store: Path) -> bool:
@@ -30,7 +31,8 @@ def is_run_store(path: Path) -> bool:
 
 
 class Workspace:
-    def __init__(self, output: Path, kind: str, overwrite: bool) -> None:
+    def __init__(self, output: Path, kind: str, overwrite: bool, rehearsal: bool = False) -> None:
+        self._rehearsal = rehearsal
         self.output, self.kind, self._overwrite = output.expanduser().resolve(), kind, overwrite
         self.attributes: dict[str, Any] = {}
         self.marks: dict[str, Mark] = {}
@@ -73,9 +75,11 @@ class Workspace:
         if any(mark.run != self.run for mark in marks.values()):
             self._start_over(_changes(earlier["identity"], record) if earlier else "its inputs or settings")
             marks = {}
+        if self._rehearsal:
+            raise NothingToDo
         damage = self.ledger.damage(marks.values())
         if FINISH in marks and not damage and self.ledger.is_whole() and self.store == self.output:
-            raise AlreadyFinished(marks[FINISH].result)
+            raise NothingToDo(marks[FINISH].result)
         if marks and earlier and earlier["version"] != version("xsurvey"):
             self._start_over(f"xsurvey was {earlier['version']}, now {version('xsurvey')}")
             marks = {}
@@ -99,18 +103,11 @@ class Workspace:
             if (path / "zarr.json").is_file() and path.name != FOLDER:
                 shutil.rmtree(path)
 
-    def finish(self, summary: dict[str, Any]) -> None:
-        shutil.rmtree(self.scratch)
-        for path in [*self.store.rglob("*.partial"), *self.ledger.folder.glob("progress")]:
-            path.unlink()
-        files = [path for path in self.store.rglob("*") if path.is_file()]
-        with ThreadPoolExecutor(16) as pool:  # Zarr does not; all at once, the disk waits only once
-            list(pool.map(_make_durable, files))
-        zarr_store.finish_store(self.store, self.kind, self.attributes, groups=[FOLDER])
-        marked = {self.store / name for mark in self.marks.values() for name in mark.files}
-        rest = [path for path in files if path not in marked and path.parent != self.ledger.folder]
-        self.marks[FINISH] = self.ledger.mark(FINISH, self.run, summary, [*sorted(rest), self.store / "zarr.json"])
-        self.ledger.gather(self.marks)
+    def sealing(self, summary: dict[str, Any]) -> Callable[[], Mark]:
+        """The last task, which any worker may run."""
+        return partial(_seal, self.ledger, self.kind, self.attributes, self.run, dict(self.marks), summary)
+
+    def publish(self) -> None:
         if self.store != self.output:
             old = self.output.rename(self.scratch)
             self.store.rename(self.output)
@@ -125,6 +122,24 @@ class Workspace:
         while self._locks:
             with suppress(OSError):
                 os.close(self._locks.pop())
+
+
+def _seal(
+    ledger: Ledger, kind: str, attributes: dict[str, Any], run: str, marks: dict[str, Mark], summary: Any
+) -> Mark:
+    store = ledger.store
+    shutil.rmtree(store / SCRATCH, ignore_errors=True)
+    for path in [*store.rglob("*.partial"), *ledger.folder.glob("progress")]:
+        path.unlink(missing_ok=True)
+    files = sorted(path for path in store.glob("*/*") if path.parent != ledger.folder)
+    with ThreadPoolExecutor(16) as pool:  # Zarr does not; all at once, the disk waits only once
+        list(pool.map(_make_durable, files))
+    zarr_store.finish_store(store, kind, attributes, groups=[FOLDER])
+    marked = {store / name for mark in marks.values() for name in mark.files}
+    rest = [*(path for path in files if path not in marked), ledger.folder / "zarr.json", store / "zarr.json"]
+    last = ledger.mark(FINISH, run, summary, rest)
+    ledger.gather({**marks, FINISH: last})
+    return last
 
 
 def _make_durable(path: Path) -> None:

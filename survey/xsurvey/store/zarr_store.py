@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,25 +31,31 @@ def add_variables(
     path: Path, variables: Mapping[str, Variable], sizes: Mapping[str, int], chunks: tuple[int, ...]
 ) -> None:
     """Writes the arrays' metadata, and leaves alone any chunks that they already have."""
+    for name, variable in variables.items():
+        attributes = {"long_name": variable.meaning} | ({"units": variable.units} if variable.units else {})
+        metadata = _array_metadata(variable.dtype, tuple(sizes.items()), chunks)
+        (path / name).mkdir(parents=True, exist_ok=True)
+        described = {**metadata, "attributes": {**attributes, **variable.attributes}}
+        write_whole(path / name / "zarr.json", json.dumps(described, indent=1).encode())
+
+
+@lru_cache
+def _array_metadata(dtype: str, sizes: tuple[tuple[str, int], ...], chunks: tuple[int, ...]) -> dict[str, Any]:
     import zarr
     from zarr.codecs import Crc32cCodec, ZstdCodec
 
-    for name, variable in variables.items():
-        units = {"units": variable.units} if variable.units else {}
-        files: dict[str, Any] = {}
-        zarr.create_array(
-            files,
-            shape=tuple(sizes.values()),
-            chunks=chunks,
-            dtype=variable.dtype,
-            fill_value=np.nan if np.dtype(variable.dtype).kind == "f" else 0,
-            dimension_names=tuple(sizes),
-            chunk_key_encoding={"name": "default", "separator": "."},  # no folder for every row of chunks
-            compressors=[ZstdCodec(level=1), Crc32cCodec()],  # the default codecs miss a flipped bit
-            attributes={"long_name": variable.meaning, **units, **variable.attributes},
-        )
-        (path / name).mkdir(parents=True, exist_ok=True)
-        write_whole(path / name / "zarr.json", files["zarr.json"].to_bytes())
+    files: dict[str, Any] = {}
+    zarr.create_array(
+        files,
+        shape=tuple(size for _, size in sizes),
+        chunks=chunks,
+        dtype=dtype,
+        fill_value=np.nan if np.dtype(dtype).kind == "f" else 0,
+        dimension_names=tuple(name for name, _ in sizes),
+        chunk_key_encoding={"name": "default", "separator": "."},  # no folder for every row of chunks
+        compressors=[ZstdCodec(level=1), Crc32cCodec()],  # the default codecs miss a flipped bit
+    )
+    return json.loads(files["zarr.json"].to_bytes())
 
 
 def write_region(path: Path, region: tuple[slice, ...], arrays: Mapping[str, np.ndarray]) -> list[Path]:
@@ -57,8 +64,8 @@ def write_region(path: Path, region: tuple[slice, ...], arrays: Mapping[str, np.
 
     files = []
     for name, values in arrays.items():
-        with zarr.config.set({"array.write_empty_chunks": True}):  # so that a lost chunk can be told
-            array = zarr.open_array(path / name, mode="r+", zarr_format=3)
+        # Empty chunks are written too, so that a lost one can be told.
+        array = zarr.open_array(path / name, mode="r+", zarr_format=3).with_config({"write_empty_chunks": True})
         spans = [
             span.indices(length)
             for span, length in zip((*region, *[slice(None)] * array.ndim), array.shape, strict=False)
@@ -67,8 +74,6 @@ def write_region(path: Path, region: tuple[slice, ...], arrays: Mapping[str, np.
             range(start // size, -(-stop // size)) for (start, stop, _), size in zip(spans, array.chunks, strict=True)
         ]
         chunks = [path / name / array.metadata.encode_chunk_key(index) for index in itertools.product(*axes)]
-        for chunk in chunks:
-            chunk.unlink(missing_ok=True)  # Zarr would read an edge chunk first, and it may be the damaged one
         array[region] = values
         files += chunks
     return files

@@ -1,0 +1,99 @@
+"""Run files: many observations, each with spectra, frames or both.
+
+A section's keys are the keyword arguments of its pipeline's job, so the two cannot drift apart.
+"""
+
+import glob
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from xsurvey.errors import XsurveyError
+from xsurvey.frames.pipeline import events_job
+from xsurvey.runtime.job import Job
+from xsurvey.spectra.pipeline import maps_job
+from xsurvey.store.toml_file import read_toml, validated
+
+PIPELINES: dict[str, tuple[Callable[..., Job], str]] = {
+    "spectra": (maps_job, "maps.zarr"),
+    "frames": (events_job, "events.zarr"),
+}
+TEMPLATE = Path(__file__).with_name("survey.toml")
+
+
+class _Tables(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    spectra: dict[str, Any] | None = None
+    frames: dict[str, Any] | None = None
+
+
+class _Observation(_Tables):
+    name: Annotated[str, Field(coerce_numbers_to_str=True)]
+
+
+class _RunFile(_Tables):
+    output: str = "results"
+    observation: Annotated[list[_Observation], Field(min_length=1)]
+
+
+def read_run_file(path: Path) -> dict[str, Job]:
+    """Jobs by "observation/pipeline". Mistakes in the file are raised now; those in the inputs, when a job starts."""
+    path = path.expanduser().absolute()
+    run = validated(_RunFile, read_toml(path), path)
+    output, names, jobs = path.parent / Path(run.output).expanduser(), set(), {}
+    defaults = {name: _section(name, getattr(run, name) or {}, path, name) for name in PIPELINES}
+    for number, observation in enumerate(run.observation, start=1):
+        place, name = f"observation[{number}]", observation.name
+        if name in ("", ".", "..") or "/" in name or not name.isprintable() or name.casefold() in names:
+            raise XsurveyError(f"{path}: {place}.name: {name!r} is used twice or cannot name a folder; change it")
+        names.add(name.casefold())
+        tables = {pipeline: table for pipeline in PIPELINES if (table := getattr(observation, pipeline)) is not None}
+        if not tables:
+            raise XsurveyError(f"{path}: {place}: has no work; add [observation.spectra] or [observation.frames]")
+        for pipeline, table in tables.items():
+            (make_job, store), where = PIPELINES[pipeline], f"{place}.{pipeline}"
+            arguments = {**defaults[pipeline], **_section(pipeline, table, path, where)}
+            for key, parameter in inspect.signature(make_job).parameters.items():
+                if parameter.default is parameter.empty and key not in {"output", *arguments}:
+                    raise XsurveyError(f"{path}: {where}.{key}: is required; add it there or under [{pipeline}]")
+            try:
+                jobs[f"{name}/{pipeline}"] = make_job(output=output / name / store, **arguments)
+            except XsurveyError as error:
+                raise XsurveyError(f"{path}: {where}: {error}") from error
+    return jobs
+
+
+@cache
+def _section_model(pipeline: str) -> tuple[type[BaseModel], set[str]]:
+    """A model in which every key is optional, and the keys that are paths."""
+    hints = get_type_hints(PIPELINES[pipeline][0])
+    hints = {name: hint for name, hint in hints.items() if name not in ("output", "return")}
+    paths = {name for name, hint in hints.items() if "Path" in str(hint)}
+    types = {name: str if name in paths and "Sequence" not in str(hint) else hint for name, hint in hints.items()}
+    types |= {name: str | list[str] for name in paths if types[name] is not str}
+    fields: dict[str, Any] = {name: (hint, None) for name, hint in types.items()}
+    return create_model(pipeline, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields), paths
+
+
+def _section(pipeline: str, table: Mapping[str, Any], path: Path, place: str) -> dict[str, Any]:
+    model, paths = _section_model(pipeline)
+    values = validated(model, dict(table), path, place).model_dump(exclude_unset=True)
+    for key in paths & values.keys():
+        if model.model_fields[key].annotation is not str:
+            patterns = [values[key]] if isinstance(values[key], str) else values[key]
+            values[key] = [file for pattern in patterns for file in _matches(pattern, path.parent)]
+        elif values[key].lower() != "none":
+            values[key] = path.parent / Path(values[key]).expanduser()
+    return values
+
+
+def _matches(pattern: str, folder: Path) -> list[Path]:
+    """In order of name. What matches nothing stays, for the job to report as missing."""
+    literal = folder / Path(pattern).expanduser()
+    found = [] if literal.exists() else glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+    return [folder / name for name in sorted(found)] or [literal]

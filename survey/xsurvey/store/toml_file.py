@@ -1,0 +1,74 @@
+"""Reads the TOML files that people write, and names the place of each mistake."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from xsurvey.errors import XsurveyError
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """With keys in lower case."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return _lowered(tomllib.loads(text), path)
+    except OSError as error:
+        raise XsurveyError(f"{path}: cannot be read ({error.strerror}); check the path") from error
+    except UnicodeDecodeError as error:
+        raise XsurveyError(f"{path}: is not UTF-8 text; save it again as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        hint = (
+            "use straight quotes round text, and / in paths" if re.search(r"[\\\u2018-\u201d]", text) else "correct it"
+        )
+        raise XsurveyError(f"{path}: is not valid TOML: {error}; {hint}") from error
+
+
+def _lowered(value: Any, path: Path) -> Any:
+    if isinstance(value, list):
+        return [_lowered(item, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    lowered = {key.lower().replace("-", "_"): _lowered(item, path) for key, item in value.items()}
+    if len(lowered) < len(value):
+        raise XsurveyError(f"{path}: one of {', '.join(value)} is given twice, spelt two ways; keep one")
+    return lowered
+
+
+def validated(model: type[ModelT], data: dict[str, Any], path: Path, place: str = "") -> ModelT:
+    """`place` is where in the file `data` stands."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        faults: dict[str, str] = {}
+        for fault in error.errors():
+            # What follows a key that is not a plain name is one branch of a union of types.
+            parts = [f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]]
+            where = (place + re.split(r"\.(?:str|list\[|function|constrained)", "".join(parts))[0]).lstrip(".")
+            faults.setdefault(where, _described(fault, model))
+        raise XsurveyError(
+            f"{path}: " + "; ".join(f"{where}: {text}".lstrip(": ") for where, text in faults.items())
+        ) from error
+
+
+def _described(fault: Any, model: type[BaseModel]) -> str:
+    if fault["type"] == "missing":
+        return "is required"
+    if fault["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(fault["loc"][-1], set(_keys(model)) - {fault["loc"][-1]}, 1)
+        return "unknown key" + (f" (did you mean {close[0]}?)" if close else " here")
+    message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return message if isinstance(fault["input"], dict) else f"{message}, not {fault['input']!r}"
+
+
+def _keys(annotation: Any) -> Iterator[str]:
+    fields = getattr(annotation, "model_fields", {})
+    yield from fields
+    for inner in (*get_args(annotation), *(field.annotation for field in fields.values())):
+        yield from _keys(inner)

@@ -1,0 +1,74 @@
+"""Whole surveys: run here, or queued as a batch job."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xsurvey.errors import XsurveyError
+from xsurvey.runfile import read_run_file
+from xsurvey.runtime import batch_jobs
+from xsurvey.runtime.execution import LOG_FOLDER, Execution
+from xsurvey.runtime.profiles import find_profile, read_profile
+from xsurvey.runtime.progress import Progress, silent
+from xsurvey.runtime.runner import Outcome, check_job, run_jobs
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def logs_of(run_file: str | PathLike[str]) -> Path:
+    return Path(run_file).expanduser().absolute().parent / LOG_FOLDER
+
+
+def run_survey(
+    run_file: str | PathLike[str],
+    *,
+    workers: int | None = None,
+    client: "Client | None" = None,
+    cluster: str | PathLike[str] | None = None,
+    scheduler: str | None = None,
+    scheduler_file: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: Callable[[str], Progress] = lambda name: silent,
+    ended: Callable[[str, Outcome], None] = lambda name, outcome: None,
+) -> dict[str, Outcome]:
+    """Run, or resume, every observation of a run file as one Dask computation.
+
+    Parameters
+    ----------
+    progress
+        Given a job's name, returns the function that it reports to.
+    ended
+        Called with a job's name and outcome as soon as it has one.
+
+    Returns
+    -------
+    Each job's summary, or the exception that stopped it, by "observation/spectra" or "observation/frames".
+    """
+    execution = Execution(workers, client, cluster, scheduler, scheduler_file, logs_of(run_file))
+    jobs = read_run_file(Path(run_file))
+    names = list(jobs)
+    work = [(job, progress(name)) for name, job in jobs.items()]
+    outcomes = run_jobs(work, execution, overwrite, lambda position, outcome: ended(names[position], outcome))
+    return dict(zip(names, outcomes, strict=True))
+
+
+def check_survey(run_file: Path, overwrite: bool) -> dict[str, Exception | None]:
+    """What, if anything, would stop each job from starting. Nothing is written."""
+    return {name: check_job(job, overwrite) for name, job in read_run_file(run_file).items()}
+
+
+def driver_script(run_file: Path, cluster: str, workers: int | None, overwrite: bool) -> str:
+    profile = read_profile(cluster)
+    if profile.system == "local":
+        raise XsurveyError(f"{cluster}: is not a batch queue; use `xsurvey run`, or a Slurm or PBS profile")
+    arguments = ["xsurvey", "run", run_file.expanduser().absolute(), "--cluster", find_profile(cluster)]
+    arguments += ["--workers", workers] * bool(workers) + ["--overwrite"] * overwrite
+    return batch_jobs.driver_script(profile, arguments, logs_of(run_file))
+
+
+def queue_driver(run_file: Path, cluster: str, script: str) -> str:
+    """Returns the job's ID."""
+    logs_of(run_file).mkdir(exist_ok=True)
+    return batch_jobs.submit(read_profile(cluster), script)
