@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 import toy
 import xsurvey
-from xsurvey.spectra import atomdb, atomic, banded
+from xsurvey.spectra import atomdb, atomic, tiling
 from xsurvey.spectra.problem import Setup, load_problem
 from xsurvey.spectra.response import ResponseFiles
 from xsurvey.spectra.settings import FIT_RANGES, ModelSettings
@@ -85,7 +85,7 @@ def test_tiles_equal_their_matrix(outputs, inputs, breadth, seed):
     distance = np.abs(np.linspace(0, 1, outputs)[:, None] ** 2 * inputs - np.arange(inputs))
     matrix = rng.random((outputs, inputs)) * (distance < breadth) * (rng.random((outputs, 1)) < 0.8)
     values = rng.random((3, inputs)).astype("f4")
-    folded = jax.jit(lambda tiles: tiles(values))(banded.tiled(sparse.csr_array(matrix)))
+    folded = jax.jit(lambda tiles: tiles(values))(tiling.tiled(sparse.csr_array(matrix)))
     np.testing.assert_allclose(folded, values @ matrix.T, rtol=1e-4, atol=1e-5)
 
 
@@ -114,3 +114,14 @@ def test_training_noise_is_poisson(mean):
     draws = np.asarray(poisson(jax.random.key(0), jax.numpy.full(400_000, float(mean))), float)
     assert draws.mean() == pytest.approx(mean, abs=4 * np.sqrt(mean / len(draws)))
     assert draws.var() == pytest.approx(mean, rel=0.05)
+
+
+def test_a_broad_tail_is_smoothed_and_escape_peaks_are_kept(monkeypatch):
+    monkeypatch.setattr(tiling, "MOST_BAND_WEIGHTS", 100_000)
+    offset = np.arange(2500) - np.arange(1500)[:, None] * 1.5
+    matrix = np.exp(-((offset / 4) ** 2)) + 0.01 * np.exp(-(((offset - 700) / 4) ** 2)) + 1e-4 * (offset > 0)
+    lines = np.ones((1, 2500), "f4")
+    lines[0, [1003, 2111]] = 1000
+    tiles = tiling.tiled(sparse.csr_array(matrix))
+    assert sum(group.weights.size for group in tiles.groups) < matrix.size / 8
+    np.testing.assert_allclose(jax.jit(lambda tiles: tiles(lines))(tiles), lines @ matrix.T, rtol=1e-2)

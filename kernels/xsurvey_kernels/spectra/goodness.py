@@ -3,14 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-
-def block_sums(values: Float[Array, "batch n"], blocks: int) -> Float[Array, "batch block"]:
-    """Sums over equal runs of neighbours, as short as will do; the last may be empty."""
-    size = -(-values.shape[1] // blocks)
-    padded = jnp.pad(values, ((0, 0), (0, size * blocks - values.shape[1])))
-    if size <= 8:  # XLA's reductions are slow along so short an axis
-        return sum(padded[:, offset::size] for offset in range(size))  # type: ignore[return-value]
-    return padded.reshape(len(values), -1, size).sum(axis=2)
+from xsurvey_kernels.spectra.folding import block_sums
 
 
 def goodness(counts: Float[Array, "batch n"], expected: Float[Array, "batch n"]) -> Float[Array, " batch"]:

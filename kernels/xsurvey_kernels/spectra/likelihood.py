@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from xsurvey_kernels.spectra import plasma
-from xsurvey_kernels.spectra.folding import Banded
-from xsurvey_kernels.spectra.goodness import block_sums, goodness
+from xsurvey_kernels.spectra.folding import Banded, block_sums
+from xsurvey_kernels.spectra.goodness import goodness
 from xsurvey_kernels.spectra.parameters import NORM
 
 LEAST_COUNTS = 1e-10  # keeps the logarithm finite where the model underflows

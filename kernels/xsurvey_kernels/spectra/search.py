@@ -9,8 +9,7 @@ from jaxtyping import Array, Float
 
 from xsurvey_kernels.spectra.baseline import Gridded
 from xsurvey_kernels.spectra.fitter import Fits, minimise
-from xsurvey_kernels.spectra.folding import Banded
-from xsurvey_kernels.spectra.goodness import block_sums
+from xsurvey_kernels.spectra.folding import Banded, block_sums
 from xsurvey_kernels.spectra.likelihood import ExactModel, Model, Spectra
 from xsurvey_kernels.spectra.parameters import KT, LIGHT_KM_S, REDSHIFT, VELOCITY, coordinate_errors
 from xsurvey_kernels.spectra.scan import Patterns, Peaks, scan

@@ -53,7 +53,7 @@ class Channels:
 
 def describe(response: Response, source: Path) -> Channels:
     widths = np.diff(response.channel_bins)[:, 0]
-    area = response.matrix @ np.diff(response.energy_bins)[:, 0] / np.maximum(widths, 1e-9)
+    area = response.matrix @ np.diff(response.energy_bins)[:, 0].astype(np.float32) / np.maximum(widths, 1e-9)
     blur = _blur(response, widths)
     return Channels(
         source, response.digest(), response.labels, response.channel_numbers, response.channel_bins, area, blur
@@ -62,7 +62,7 @@ def describe(response: Response, source: Path) -> Channels:
 
 def _blur(response: Response, widths: np.ndarray) -> np.ndarray:
     matrix, energy = response.matrix, response.energy_bins.mean(axis=1)
-    totals = matrix.sum(axis=0)
+    totals = np.ones(matrix.shape[0], np.float32) @ matrix
     candidates = np.flatnonzero(totals > 0)
     candidates = candidates[np.argsort(energy[candidates])]
     samples = []

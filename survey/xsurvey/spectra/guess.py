@@ -11,7 +11,7 @@ from flax import nnx
 from safetensors.numpy import load_file
 
 from xsurvey.runtime.cache import cached_on_disk
-from xsurvey.spectra import banded
+from xsurvey.spectra import regrid, tiling
 from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.network import KIND, NetworkFile
 from xsurvey.store.provenance import software_versions
@@ -43,12 +43,12 @@ def _load(source: NetworkFile) -> tuple[nnx.GraphDef, nnx.State]:
 @lru_cache(maxsize=4)
 @cached_on_disk
 def _regridding(source: LogGrid, target: LogGrid) -> Banded:
-    return banded.tiled(banded.overlaps(source.bins, target))
+    return tiling.tiled(regrid.overlaps(source.bins, target))
 
 
 @partial(jax.jit, static_argnums=0)
-def _apply(graph: nnx.GraphDef, state: nnx.State, regrid: Banded, spectra: Gridded) -> jax.Array:
-    return nnx.merge(graph, state)(jax.tree.map(regrid, spectra))
+def _apply(graph: nnx.GraphDef, state: nnx.State, onto_grid: Banded, spectra: Gridded) -> jax.Array:
+    return nnx.merge(graph, state)(jax.tree.map(onto_grid, spectra))
 
 
 def first_guess(source: NetworkFile, grid: LogGrid, spectra: Gridded, abund: str) -> np.ndarray:

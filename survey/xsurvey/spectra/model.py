@@ -7,7 +7,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.cache import cached_on_disk
-from xsurvey.spectra import atomic, banded
+from xsurvey.spectra import atomic, regrid, tiling
 from xsurvey.spectra.atomdb import HIGHEST_ENERGY, LOWEST_ENERGY
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.emission import TableSpec, tabulate
@@ -45,26 +45,26 @@ class Sampling(NamedTuple):
 
 def absorbed(response: Response, chosen: np.ndarray, settings: ModelSettings) -> "sparray":
     """(chosen channel, energy): the response times the absorption."""
-    from scipy import sparse
-
     through = atomic.transmission(response.energy_bins, settings.nh, settings.abund).astype(np.float32)
-    return response.matrix.tocsr()[chosen] @ sparse.diags_array(through)
+    matrix = response.matrix[chosen]
+    matrix.data *= np.repeat(through, np.diff(matrix.indptr))
+    return matrix.tocsr()
 
 
 def flat_response(matrix: "sparray", energy_bins: np.ndarray) -> np.ndarray:
     """Counts/s in each row for one photon/cm^2/s per unit ln E."""
-    return (matrix @ np.diff(np.log(energy_bins))[:, 0]).astype(np.float32)
+    return matrix @ np.diff(np.log(energy_bins))[:, 0].astype(np.float32)
 
 
-def folding(matrix: "sparray", energy_bins: np.ndarray, step: float) -> tuple[LogGrid, "sparray"]:
-    """The grid of true energies that feed `matrix`, and the matrix as it acts on that grid's splines."""
-    feeding = energy_bins[matrix.sum(axis=0) > 0]
+def splines(matrix: "sparray", energy_bins: np.ndarray, step: float) -> tuple[LogGrid, "sparray"]:
+    """The grid of true energies that feed `matrix`, and the (energy bin, cell) integrals of its splines."""
+    feeding = energy_bins[np.ones(matrix.shape[0], np.float32) @ matrix > 0]
     if not len(feeding):
         raise XsurveyError("no photon in the band gets through this absorption; check --nh, whose unit is 1e22 cm^-2")
     low, high = max(feeding.min(), LOWEST_ENERGY), min(feeding.max(), HIGHEST_ENERGY)
     grid = LogGrid.covering(low, high, step).widened(3, 3)
     grid = grid.widened(grid.first % 128, -(grid.first + grid.size) % 128)
-    return grid, matrix @ banded.spline_integrals(energy_bins, grid).astype(np.float32)
+    return grid, regrid.spline_integrals(energy_bins, grid).astype(np.float32)
 
 
 def table_spec(settings: ModelSettings, observed: LogGrid, sampling: Sampling) -> TableSpec:
@@ -88,5 +88,5 @@ def plasma_table(spec: TableSpec) -> PlasmaTable:
 
 
 def build_model(matrix: "sparray", energy_bins: np.ndarray, settings: ModelSettings, sampling: Sampling) -> Model:
-    observed, on_grid = folding(matrix, energy_bins, sampling.step)
-    return Model(plasma_table(table_spec(settings, observed, sampling)), banded.tiled(on_grid))
+    observed, integrals = splines(matrix, energy_bins, sampling.step)
+    return Model(plasma_table(table_spec(settings, observed, sampling)), tiling.tiled(matrix, integrals))

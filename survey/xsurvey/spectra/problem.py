@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from xsurvey.runtime.cache import cached_on_disk
-from xsurvey.spectra import banded, model
+from xsurvey.spectra import model, regrid, tiling
 from xsurvey.spectra.channels import Channels, read_channels
 from xsurvey.spectra.emission import TableSpec
 from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.model import Sampling
 from xsurvey.spectra.response import ResponseFiles, read_response
 from xsurvey.spectra.settings import ModelSettings, Span
+from xsurvey.spectra.tiling import tiled
 from xsurvey_kernels.spectra.baseline import BLOCKS
 from xsurvey_kernels.spectra.folding import Banded
 from xsurvey_kernels.spectra.likelihood import ExactModel, Model
@@ -50,35 +51,35 @@ class Folded(NamedTuple):
 @cached_on_disk
 def fold(setup: Setup) -> Folded:
     response, channels = read_response(setup.files), read_channels(setup.files)
-    chosen = channels.in_band(setup.band)
+    chosen, energy_bins = channels.in_band(setup.band), response.energy_bins
     matrix, bins = model.absorbed(response, chosen, setup.settings), channels.bins[chosen]
+    read_response.cache_clear()  # the largest take most of a gigabyte
+    del response
+
     exact = Sampling.exact(channels, chosen)
     grid = LogGrid.covering(bins.min(), bins.max(), exact.coarse().step, BLOCKS)
-    to_grid = banded.overlaps(bins, grid).astype(np.float32)
-    to_bins = banded.grouping(grid.size, grid.size // CELLS_PER_BIN) @ to_grid
-    exact_grid, onto_channels = model.folding(matrix, response.energy_bins, exact.step)
-    coarse_grid, onto_bins = model.folding(to_bins @ matrix, response.energy_bins, exact.coarse().step)
-    if stepped := _is_stepped(response.energy_bins, setup):
-        onto_bins = onto_bins @ banded.gaussian(
-            0.5 * _bin_widths(response.energy_bins, coarse_grid.centres) / coarse_grid.step
-        )
-    trim = banded.EXACT if stepped else banded.ROUGH  # a window's edge picks up lines narrower than a cell
-    # Bins of about one sigma of the line spread lose under 3% of the accuracy of any parameter.
+    to_grid = regrid.overlaps(bins, grid).astype(np.float32)
+    to_bins = regrid.grouping(grid.size, grid.size // CELLS_PER_BIN) @ to_grid
+    # Groups of about one sigma of the line spread lose under 3% of the accuracy of any parameter.
     sigmas = channels.blur_at(bins[:, 1]) * bins[:, 1] / np.diff(bins)[:, 0]
     groups = math.ceil(len(chosen) / max(round(np.quantile(sigmas, 0.1)), 1))
-    binned = banded.grouping(len(chosen), groups + -groups % 32) @ onto_channels
+    to_groups = regrid.grouping(len(chosen), groups + -groups % tiling.HEIGHT)
+
+    exact_grid, fine = model.splines(matrix, energy_bins, exact.step)
+    coarse_grid, coarse = model.splines(matrix, energy_bins, exact.coarse().step)
+    rough = tiling.ROUGH
+    if stepped := _is_stepped(energy_bins, setup):
+        coarse = coarse @ regrid.gaussian(0.5 * _bin_widths(energy_bins, coarse_grid.centres) / coarse_grid.step)
+        rough = tiling.EXACT  # a window's edge would pick up lines that are narrower than a cell
     return Folded(
         exact_spec=model.table_spec(setup.settings, exact_grid, exact),
-        exact=(
-            banded.tiled(onto_channels),
-            *(banded.tiled(rough, trim) for rough in (onto_channels.T, binned)),
-        ),
+        exact=(tiled(matrix, fine), tiled(fine.T, matrix.T, rough), tiled(to_groups @ matrix, fine, rough)),
         coarse_spec=model.table_spec(setup.settings, coarse_grid, exact.coarse()),
-        coarse=banded.tiled(onto_bins, trim),
+        coarse=tiled(to_bins @ matrix, coarse, rough),
         stepped=stepped,
         grid=grid,
-        to_grid=banded.tiled(to_grid),
-        channel_area=model.flat_response(matrix, response.energy_bins),
+        to_grid=tiled(to_grid),
+        channel_area=model.flat_response(matrix, energy_bins),
         blur=_rounded_blur(channels, grid),
     )
 
@@ -130,7 +131,7 @@ def _patterns(spec: TableSpec, grid: LogGrid, blur: tuple[tuple[float, ...], ...
     rows = np.asarray(table.emission)[:, rungs].take(cells, axis=-1, mode="clip")
     sigma = np.interp(rest.centres / math.exp(lags.mean() * grid.step), blur[0], blur[1]) / grid.step
     # A cell's width, and the two splines whose smoothing the table has undone, add 11/12 cell^2.
-    rows = (rows.reshape(-1, rest.size) @ banded.gaussian(np.sqrt(sigma**2 + 11 / 12))).reshape(rows.shape)
+    rows = (rows.reshape(-1, rest.size) @ regrid.gaussian(np.sqrt(sigma**2 + 11 / 12))).reshape(rows.shape)
     spectra = rows[:, None, :, 0] + abundances[:, None, None] * rows[:, None, :, 1]
 
     log_kt, length = np.log(table.temperatures), 2 * fft.next_fast_len(rest.size // 2, real=True)

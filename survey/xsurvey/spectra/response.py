@@ -1,5 +1,6 @@
 """OGIP responses: the RMF and ARF, from true energy to counts in channels."""
 
+import gc
 import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,6 +17,7 @@ from xsurvey.store.provenance import InputFile
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
+MAX_ENTRIES = 150_000_000
 KEV_PER_UNIT = {"ev": 1e-3, "mev": 1e3}
 
 
@@ -62,7 +64,7 @@ def read_response(files: ResponseFiles) -> Response:
         channel_bins = _bins(bounds[0], "E_MIN", "E_MAX")
         numbers = np.array(bounds[0].data["CHANNEL"], int)
         grids = [_bins(part, "ENERG_LO", "ENERG_HI") for part in parts]
-        matrices = [_matrix(part, len(numbers)) for part in parts]
+        starts, lengths, entries, values = _read_entries(parts, len(numbers))
         headers = parts[0].header, bounds[0].header
         labels = {
             key: str(header[key])
@@ -70,15 +72,17 @@ def read_response(files: ResponseFiles) -> Response:
             for header in headers
             if key in header
         }
+    del hdus, parts, bounds  # and with them astropy's copy of the matrix
+    gc.collect()
+    pointers = np.append(0, np.cumsum(entries)).astype(np.int32)
+    matrix = sparse.csc_array((values, _channel_indices(starts, lengths), pointers), shape=(len(numbers), len(entries)))
     # Redistribution alone sums to 1 at most; with the area in it, to many cm^2.
-    has_area = max(matrix.sum(axis=0).max() for matrix in matrices) > 2
+    has_area = (np.ones(len(numbers), np.float32) @ matrix).max() > 2
     if files.arf is None and not has_area and headers[0].get("HDUCLAS3") != "FULL":
         raise XsurveyError(f"{path}: holds no effective area, so norms would be wrong; give its ARF with --arf")
     if files.arf is not None:
-        for matrix, area in zip(matrices, _areas(files.arf, files.rmf, grids, has_area), strict=True):
-            matrix.data *= np.repeat(area.astype(np.float32), np.diff(matrix.indptr))
-    matrix = matrices[0] if len(matrices) == 1 else sparse.hstack(matrices, format="csc")
-    if not np.isfinite(matrix.data).all() or not matrix.data.any():
+        matrix.data *= np.concatenate(_areas(files.arf, files.rmf, grids, has_area), dtype=np.float32).repeat(entries)
+    if not 0 < matrix.data.sum() < np.inf:
         raise XsurveyError(f"{path}: with its ARF it is all zero or holds NaN; make the response again")
     return Response(np.concatenate(grids), channel_bins, numbers, matrix, labels)
 
@@ -89,32 +93,43 @@ def _bins(hdu: Any, low: str, high: str) -> np.ndarray:
     return np.maximum(bins * scale, 1e-5)
 
 
-def _leading(column: Any, lengths: np.ndarray) -> np.ndarray:
-    """The first `lengths[i]` entries of each row, joined; the column may be scalar, fixed or variable."""
+def _leading(column: Any, lengths: np.ndarray) -> list[np.ndarray]:
+    """The first `lengths[i]` entries of each row, in pieces; the column may be scalar, fixed or variable."""
     if column.dtype == object:
-        values = np.concatenate([row[:length] for row, length in zip(column, lengths, strict=True)])
+        pieces = [row[:length] for row, length in zip(column, lengths, strict=True)]
     else:
         rows = np.asarray(column).reshape(len(lengths), -1)
-        values = rows[np.arange(rows.shape[1]) < lengths[:, None]]
-    if len(values) != lengths.sum():
+        pieces = [rows[np.arange(rows.shape[1]) < lengths[:, None]]]
+    if sum(map(len, pieces)) != lengths.sum():
         raise ValueError("N_GRP or N_CHAN counts more entries than a row holds")
-    return values
+    return pieces
 
 
-def _matrix(hdu: Any, channels: int) -> "csc_array":
-    from scipy import sparse
-
+def _runs(hdu: Any, channels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first channel and length of each run of entries, and the entries at each energy."""
     groups = np.array(hdu.data["N_GRP"], int)
-    starts = _leading(hdu.data["F_CHAN"], groups).astype(int) - ogip.first_channel(hdu, "F_CHAN", 1)
-    lengths = _leading(hdu.data["N_CHAN"], groups).astype(int)
+    starts, lengths = (np.concatenate(_leading(hdu.data[name], groups)).astype(int) for name in ("F_CHAN", "N_CHAN"))
+    starts -= ogip.first_channel(hdu, "F_CHAN", 1)
     if np.any((lengths > 0) & ((starts < 0) | (starts + lengths > channels))):
         raise ValueError("F_CHAN runs outside EBOUNDS; its TLMIN keyword must give the first channel")
-    offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
-    pointers = offsets[np.append(0, np.cumsum(groups))]
-    indices = np.repeat((starts - offsets[:-1]).astype(np.int32), lengths)
-    indices += np.arange(len(indices), dtype=np.int32)
-    values = _leading(hdu.data["MATRIX"], np.diff(pointers)).astype(np.float32)
-    return sparse.csc_array((values, indices, pointers), shape=(channels, len(groups)))
+    entries = np.diff(np.append(0, np.cumsum(lengths))[np.append(0, np.cumsum(groups))])
+    return starts[lengths > 0], lengths[lengths > 0], entries
+
+
+def _read_entries(parts: list[Any], channels: int) -> tuple[np.ndarray, ...]:
+    """Those of `_runs`, for all the matrices side by side, and their values."""
+    runs = [_runs(part, channels) for part in parts]
+    if (total := sum(run[2].sum() for run in runs)) > MAX_ENTRIES:
+        raise ValueError(f"its {total:,} entries exceed the limit of {MAX_ENTRIES:,}; make it with a split matrix")
+    pieces = [piece for part, run in zip(parts, runs, strict=True) for piece in _leading(part.data["MATRIX"], run[2])]
+    return *map(np.concatenate, zip(*runs, strict=True)), np.concatenate(pieces, dtype=np.float32)
+
+
+def _channel_indices(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """As one running sum, since there is little room for temporary copies."""
+    steps = np.ones(lengths.sum(), np.int32)
+    steps[np.cumsum(lengths) - lengths] = starts - np.append(0, (starts + lengths - 1)[:-1])
+    return np.cumsum(steps, out=steps)
 
 
 def _areas(arf: InputFile, rmf: InputFile, grids: list[np.ndarray], rmf_has_area: bool) -> list[np.ndarray]:

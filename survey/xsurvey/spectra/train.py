@@ -12,7 +12,7 @@ from flax import nnx
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.progress import Progress, silent
-from xsurvey.spectra import banded, model, prior
+from xsurvey.spectra import model, prior, regrid
 from xsurvey.spectra.channels import read_channels
 from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.guess import save_network
@@ -38,7 +38,7 @@ class GridSimulator:
     def __init__(
         self, response: Response, chosen: np.ndarray, grid: LogGrid, settings: ModelSettings, sampling: Sampling
     ) -> None:
-        matrix = banded.overlaps(response.channel_bins[chosen], grid) @ model.absorbed(response, chosen, settings)
+        matrix = regrid.overlaps(response.channel_bins[chosen], grid) @ model.absorbed(response, chosen, settings)
         self._model = jax.device_put(model.build_model(matrix, response.energy_bins, settings, sampling))
         self._area = model.flat_response(matrix, response.energy_bins)
         self._velocity_floor = sampling.velocity_floor

@@ -17,7 +17,6 @@ from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.guess import first_guess
 from xsurvey.spectra.plan import BATCH, Fitting, Partition, Piece
 from xsurvey.spectra.problem import Setup, load_problem
-from xsurvey.spectra.response import read_response
 from xsurvey.spectra.variables import Status, map_variables
 from xsurvey.spectra.verdict import judge
 from xsurvey.store.zarr_store import write_region
@@ -38,7 +37,6 @@ class Fitter:
         self.velocity_floor = folded.exact_spec.velocity_floor
         self.channels = read_channels(setup.files)
         self.chosen = self.channels.in_band(setup.band)
-        read_response.cache_clear()  # the largest matrices take a gigabyte
 
 
 _fitter, _loading = lru_cache(maxsize=1)(Fitter), threading.Lock()
