@@ -35,7 +35,7 @@ def _oracle():
 
 
 def make(folder, instrument, exposure, spectra):
-    """Poisson draws of XSPEC's model at 1,000 points of the prior of Ichinohe et al. 2018, with cstat at the truth."""
+    """Poisson draws of XSPEC's model at 1,000 points of the prior of Ichinohe et al. 2018."""
     setup, folder, rng = INSTRUMENTS[instrument], Path(folder), np.random.default_rng(2018)
     response = _oracle().Response(setup["rmf"], setup["arf"])
     models = folder / f"{instrument}_models.npz"
@@ -47,12 +47,21 @@ def make(folder, instrument, exposure, spectra):
     rng, mean = np.random.default_rng(int(exposure)), rates * exposure
     counts = np.concatenate([rng.poisson(mean).astype("i4") for _ in range(-(-spectra // MODELS))])[:spectra]
     response.write_pha(folder / "spectra.pha", counts, exposure)
+    np.savez(folder / "truth.npz", truth=truth[:spectra], counts=counts[:MODELS])
 
-    low, high = setup["band"]
+
+def judge(folder, instrument, exposure):
+    """The C-statistic of XSPEC's model at xsurvey's best fits, less that at the truth."""
+    import xarray as xr
+
+    oracle, setup, folder = _oracle(), INSTRUMENTS[instrument], Path(folder)
+    response, (low, high) = oracle.Response(setup["rmf"], setup["arf"]), setup["band"]
     band = (response.hi > low * (1 + 1e-6)) & (response.lo < high * (1 - 1e-6))
-    seen, due = counts[:MODELS, band], mean[:spectra, band]
-    cstat = 2 * np.sum(due - seen + seen * np.log(np.maximum(seen, 1) / due), axis=1)
-    np.savez(folder / "truth.npz", truth=truth[:spectra], cstat=cstat, counts=counts[:MODELS])
+    counts, maps = np.load(folder / "truth.npz")["counts"][:, band], xr.open_zarr(folder / "maps.zarr", chunks=None)
+    best = np.array([maps[name][: len(counts)] for name in oracle.NAMES]).T
+    ours = np.array([response.counts(row, exposure, setup["nh"])[band] for row in best])
+    true = np.load(folder / f"{instrument}_models.npz")["rates"][: len(counts), band] * exposure
+    np.save(folder / "excess.npy", 2 * np.sum(ours - true + counts * np.log(true / ours), axis=1))
 
 
 def fit(folder, instrument, exposure, rows):
@@ -67,4 +76,4 @@ def fit(folder, instrument, exposure, rows):
 
 
 if __name__ == "__main__":
-    {"make": make, "fit": fit}[sys.argv[1]](*json.loads(sys.argv[2]))
+    {"make": make, "fit": fit, "judge": judge}[sys.argv[1]](*json.loads(sys.argv[2]))

@@ -9,13 +9,12 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import peer
-import psutil
 import xarray as xr
+from common import timed
 
 NAMES = ("kT", "abundance", "redshift", "velocity", "norm")
 
@@ -31,29 +30,11 @@ def wait(*processes):
         sys.exit("a step failed")
 
 
-def timed(command):
-    """Seconds, and the most memory that any one of its processes held."""
-    began, process, peak = (
-        time.perf_counter(),
-        psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL),
-        0,
-    )
-    while True:
-        try:
-            peak = max(peak, *(each.memory_info().rss for each in [process, *process.children()]))
-            if process.wait(0.2):
-                sys.exit(f"failed: {command}")
-            return time.perf_counter() - began, peak
-        except (psutil.TimeoutExpired, psutil.NoSuchProcess):
-            continue
-
-
-def report_accuracy(maps, made, sherpa):
-    truth = made["truth"]
+def report_accuracy(maps, truth, above_truth, sherpa):
     values, errors = (np.array([maps[name + end][: len(truth)] for name in NAMES]).T for end in ("", "_err"))
     pulls, cstat = (values - truth) / errors, maps["cstat"].values[: len(truth)]
     print(f"status 0: {float((maps['status'] == 0).mean()):.1%}")
-    print(f"cstat over 1 above its value at the truth: {np.sum(~(cstat < made['cstat'] + 1))} of {len(truth)}")
+    print(f"fits that XSPEC finds worse than the truth: {np.sum(~(above_truth < 0))} of {len(truth)}")
     print("pull width ", pulls.std(axis=0).round(2), "\npull median", np.median(pulls, axis=0).round(2))
     theirs, spread = (
         np.array([[fit[part][name] for name in NAMES] for fit in sherpa], float) for part in ("value", "error")
@@ -92,27 +73,20 @@ def main():
 
     os.environ["XSURVEY_CACHE"] = str(folder / "cache")
     shutil.rmtree(folder / "cache", ignore_errors=True)
-    command = [sys.executable, "-m", "xsurvey", "spectra", "map", folder / "spectra.pha", "-o", folder / "maps.zarr"]
-    command += [
-        "--rmf",
-        setup["rmf"],
-        "--arf",
-        setup["arf"],
-        "--band",
-        *setup["band"],
-        "--nh",
-        setup["nh"],
-        "--abund",
-        peer.ABUND,
-    ]
+    command = ["spectra", "map", folder / "spectra.pha", "--rmf", setup["rmf"], "--arf", setup["arf"]]
+    command += ["--band", *setup["band"], "--nh", setup["nh"], "--abund", peer.ABUND, "-o", folder / "maps.zarr"]
     for cache in ("empty", "warm", "warm", "warm"):
         shutil.rmtree(folder / "maps.zarr", ignore_errors=True)
-        seconds, peak = timed(list(map(str, command)))
+        seconds, _, peak = timed(*command)
         rate = options.spectra / seconds
-        print(
-            f"xsurvey, {cache} cache: {seconds:.2f} s, {rate:.0f} fits/s, {rate / peer_rate:.0f}x, {peak / 1e9:.2f} GB"
-        )
-    report_accuracy(xr.open_zarr(folder / "maps.zarr").load(), np.load(folder / "truth.npz"), sherpa)
+        print(f"xsurvey, {cache} cache: {seconds:.2f} s, {rate:.0f} fits/s, {rate / peer_rate:.0f}x, {peak:.2f} GB")
+    wait(start_peer(options.python, "judge", *case))
+    report_accuracy(
+        xr.open_zarr(folder / "maps.zarr").load(),
+        np.load(folder / "truth.npz")["truth"],
+        np.load(folder / "excess.npy"),
+        sherpa,
+    )
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ PIPELINES: dict[str, tuple[Callable[..., Job], str]] = {
     "spectra": (maps_job, "maps.zarr"),
     "frames": (events_job, "events.zarr"),
 }
+MAX_OBSERVATIONS = 10_000
 TEMPLATE = Path(__file__).with_name("survey.toml")
 
 
@@ -38,7 +39,7 @@ class _Observation(_Tables):
 
 class _RunFile(_Tables):
     output: str = "results"
-    observation: Annotated[list[_Observation], Field(min_length=1)]
+    observation: Annotated[list[_Observation], Field(min_length=1, max_length=MAX_OBSERVATIONS)]
 
 
 def read_run_file(path: Path) -> dict[str, Job]:

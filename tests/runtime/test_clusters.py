@@ -84,6 +84,14 @@ def test_jobs_that_cannot_start_end_the_run(slurm, survey, tmp_path, keys, cause
     assert cause in refusal("run", run_file, "--cluster", profile(folder, **keys))
 
 
+def test_a_single_piece_of_work_runs_as_a_job(slurm, toy_rmf, tmp_path):
+    command = ["spectra", "simulate", "--rmf", toy_rmf, "--nh", 0, "--exposure", 1e4, "-o"]
+    succeeds(*command, "queued.pha", "--cluster", profile(tmp_path), cwd=tmp_path)
+    succeeds(*command, "here.pha", cwd=tmp_path)
+    assert len(list(tmp_path.glob("xsurvey-logs/worker-*.log"))) == 1
+    assert (tmp_path / "queued.pha").read_bytes() == (tmp_path / "here.pha").read_bytes()
+
+
 def test_a_local_gpu_profile_needs_a_gpu(survey, tmp_path):
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     assert "no GPU" in refusal("run", survey.copy(tmp_path / "run"), "--cluster", "local-gpu", env=environment)

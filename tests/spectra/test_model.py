@@ -57,8 +57,9 @@ def rates(problem):
 def test_table_matches_a_sum_over_lines(rates, kt, abundance, redshift, velocity):
     values = np.array([kt, abundance, redshift, velocity, 0.3])
     brute = line_by_line(*values)
-    # Lines far narrower than an energy bin snap to its centre, which the table follows only roughly.
-    assert np.abs(rates(values) - brute).sum() < (1e-3 if velocity > 100 else 1e-2) * brute.sum()
+    # Below 3 keV the unbroadened pseudo-continuum rules this band. Its spikes snap to the centres of the
+    # toy's coarse energy bins, which the table follows only roughly.
+    assert np.abs(rates(values) - brute).sum() < (1e-3 if kt > 3 else 1e-2) * brute.sum()
 
 
 def test_score_and_hessian_match_automatic_differentiation(problem, counts):
@@ -77,6 +78,16 @@ def test_score_and_hessian_match_automatic_differentiation(problem, counts):
     assert float(found.cstat[0]) == pytest.approx(2 * float(value), abs=0.1)
     np.testing.assert_allclose(found.score[0] / scale, -gradient / scale, atol=0.02)
     np.testing.assert_allclose(found.hessian[0] / np.outer(scale, scale), hessian / np.outer(scale, scale), atol=0.02)
+
+
+def test_no_product_in_the_likelihood_may_use_tf32(problem):
+    problem, _ = problem
+    for model in (problem.exact, problem.coarse):
+        data = Spectra(np.ones((1, model.folding.outputs), "f4"), np.ones((1, 1), "f4"))
+        program = jax.jit(type(model).likelihood).lower(model, data, problem.bounds[:1], problem.bounds).as_text()
+        products = [line for line in program.splitlines() if "dot_general" in line]
+        assert products
+        assert all("HIGHEST, HIGHEST" in line for line in products)
 
 
 @given(st.integers(1, 150), st.integers(1, 150), st.integers(1, 60), st.integers(0, 1000))

@@ -112,7 +112,7 @@ def _advance(table: PlasmaTable, bounds: Array, tolerance: Array, state: _State,
     # The last step is taken unchecked. Strong lines make cstat so quadratic that it may be a long one.
     strength = best.at[ABUNDANCE] ** 2 * best.fisher[ABUNDANCE, ABUNDANCE]
     smooth = temperature_interval(table, trial[KT]) == interval
-    allowed = tolerance * jnp.where(smooth, jnp.clip(strength / 50, 1, 400), 1)
+    allowed = tolerance * jnp.where(smooth, jnp.clip(strength / 10, 1, 400), 1)
     converged = (gain < allowed) & ~(kinked & (state.kinks == 0))
     return _State(best, trial, gain, radius, state.kinks + kinked, converged, state.evaluations + 1)
 

@@ -1,5 +1,7 @@
 """The `xsurvey` command."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -34,6 +36,8 @@ def _options(
 def main() -> None:
     # A queue's SIGTERM then unwinds as Ctrl-C does, and unfinished output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # nor is there any point in collecting at the end
     try:
         app()
     except XsurveyError as error:

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from xsurvey.cli import options as shared
 from xsurvey.cli.display import progress_bar
+from xsurvey.cli.offload import run_whole
 from xsurvey.errors import XsurveyError
 
 app = Typer(no_args_is_help=True, help="Fit, simulate and learn from X-ray spectra.")
@@ -75,6 +76,9 @@ def simulate(
     atomdb: shared.Atomdb = None,
     noise: Annotated[bool, Option(help="Draw Poisson counts, or write the expected ones.")] = True,
     seed: shared.Seed = 0,
+    cluster: shared.Cluster = None,
+    scheduler: shared.Scheduler = None,
+    scheduler_file: shared.SchedulerFile = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Make spectra with random parameters, as XSPEC's fakeit does, and keep their truth."""
@@ -82,23 +86,26 @@ def simulate(
 
     if shape and count is not None:
         raise XsurveyError("--count makes a PHA file and --shape a cube; give one")
-    with progress_bar("Simulating") as progress:
-        simulate_spectra(
-            output,
-            rmf=rmf,
-            arf=arf,
-            nh=nh,
-            exposure=exposure,
-            shape=shape or (1 if count is None else count),
-            abund=abund,
-            freeze=shared.frozen(freeze),
-            ranges=shared.ranges(ranges),
-            atomdb=atomdb,
-            noise=noise,
-            seed=seed,
-            overwrite=overwrite,
-            progress=progress,
-        )
+    run_whole(
+        "Simulating",
+        simulate_spectra,
+        cluster,
+        scheduler,
+        scheduler_file,
+        output=output,
+        rmf=rmf,
+        arf=arf,
+        nh=nh,
+        exposure=exposure,
+        shape=shape or (1 if count is None else count),
+        abund=abund,
+        freeze=shared.frozen(freeze),
+        ranges=shared.ranges(ranges),
+        atomdb=atomdb,
+        noise=noise,
+        seed=seed,
+        overwrite=overwrite,
+    )
     print(f"Wrote {output}")
 
 
@@ -116,26 +123,32 @@ def train(
     atomdb: shared.Atomdb = None,
     steps: Annotated[int, Option(help="Each takes 256 new spectra.")] = 10_000,
     seed: shared.Seed = 0,
+    cluster: shared.Cluster = None,
+    scheduler: shared.Scheduler = None,
+    scheduler_file: shared.SchedulerFile = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Train a sharper first-guess network for one response, band and absorption."""
     from xsurvey.spectra.train import train_network
 
-    with progress_bar("Training") as progress:
-        train_network(
-            output,
-            rmf=rmf,
-            arf=arf,
-            nh=nh,
-            exposure=exposure,
-            band=band,
-            abund=abund,
-            freeze=shared.frozen(freeze),
-            ranges=shared.ranges(ranges),
-            atomdb=atomdb,
-            steps=steps,
-            seed=seed,
-            overwrite=overwrite,
-            progress=progress,
-        )
+    run_whole(
+        "Training",
+        train_network,
+        cluster,
+        scheduler,
+        scheduler_file,
+        output=output,
+        rmf=rmf,
+        arf=arf,
+        nh=nh,
+        exposure=exposure,
+        band=band,
+        abund=abund,
+        freeze=shared.frozen(freeze),
+        ranges=shared.ranges(ranges),
+        atomdb=atomdb,
+        steps=steps,
+        seed=seed,
+        overwrite=overwrite,
+    )
     print(f"Wrote {output}")

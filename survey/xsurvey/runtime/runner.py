@@ -1,5 +1,6 @@
 """Drives any number of jobs through their stages on one pool of workers."""
 
+import resource
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -119,6 +120,7 @@ def run_jobs(
     ended: Callable[[int, Outcome], None] = lambda position, outcome: None,
 ) -> list[Outcome]:
     """Every job's inputs are checked before any task starts, and one job's failure does not stop the others."""
+    _allow_open_files(2 * len(jobs) + 2048)  # each store holds its lock
     with ExitStack() as stack:
         runs = [_Run(job, overwrite, progress, stack) for job, progress in jobs]
         ready, pool = runs, stack.enter_context(closing(Pool(execution)))
@@ -136,6 +138,12 @@ def run_jobs(
             (run, key), outcome = pool.next()
             run.take(key, outcome)
             ready = [] if run.waiting else [run]
+
+
+def _allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard) if hard > 0 else count, hard))
 
 
 def run_job(job: Job, execution: Execution, overwrite: bool = False, progress: Progress = silent) -> dict[str, Any]:
@@ -175,3 +183,12 @@ def run_tasks(tasks: Sequence[Task], execution: Execution, progress: Progress = 
             results[position] = outcome.result
             progress(sum(tasks[done].items for done in results), total)
     return [results[position] for position in range(len(tasks))]
+
+
+def run_elsewhere(call: Callable[[], Any], execution: Execution) -> Any:
+    with closing(Pool(execution)) as pool:
+        pool.submit({None: call}, ())
+        _, outcome = pool.next()
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

@@ -85,6 +85,7 @@ def load_apec(files: AtomdbFiles | None) -> Apec:
     return Apec(atomdb.load(FOLDER / "apec.npz") if files is None else _converted(files))
 
 
+@cache
 @cached_on_disk
 def temperature_range(files: AtomdbFiles | None) -> tuple[float, float]:
     temperatures = load_apec(files).temperatures

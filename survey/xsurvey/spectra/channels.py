@@ -1,6 +1,7 @@
 """What planning a run needs of a response: its channels, their area and their resolution."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,7 @@ def _blur(response: Response, widths: np.ndarray) -> np.ndarray:
     return np.array(samples).T
 
 
+@lru_cache(maxsize=8)
 @cached_on_disk
 def read_channels(files: ResponseFiles) -> Channels:
     return describe(read_response(files), files.rmf.path)

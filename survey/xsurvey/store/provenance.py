@@ -1,7 +1,9 @@
 """What a result was made from: input fingerprints and software versions."""
 
 import hashlib
+import time
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -33,15 +35,24 @@ class InputFile:
 
 def _file_fingerprint(path: Path) -> str:
     info = path.stat()
+    # A survey names one response many times. File times are coarse, so a fresh file may yet change unseen.
+    settled = time.time() - info.st_ctime > 2
+    return (_remembered if settled else _hashed)(path, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+
+
+def _hashed(path: Path, size: int, modified: int, changed: int) -> str:
     with path.open("rb") as file:
-        if info.st_size <= WHOLE_FILE_BYTES:
+        if size <= WHOLE_FILE_BYTES:
             return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
         # Hashing all of a large input would take longer than analysing it.
-        digest = hashlib.sha256(f"{info.st_size} {info.st_mtime_ns}".encode())
+        digest = hashlib.sha256(f"{size} {modified}".encode())
         for sample in range(SAMPLES):
-            file.seek((info.st_size - SAMPLE_BYTES) * sample // (SAMPLES - 1))
+            file.seek((size - SAMPLE_BYTES) * sample // (SAMPLES - 1))
             digest.update(file.read(SAMPLE_BYTES))
     return "sampled:" + digest.hexdigest()
+
+
+_remembered = lru_cache(maxsize=256)(_hashed)
 
 
 def _folder_fingerprint(folder: Path) -> str:
@@ -53,6 +64,7 @@ def _folder_fingerprint(folder: Path) -> str:
     return "listing:" + digest.hexdigest()
 
 
+@cache
 def software_versions() -> dict[str, str]:
     packages = ("xsurvey", "jax", "jaxlib", "flax", "numpy", "astropy", "dask", "distributed", "zarr")
     return {name: version(name) for name in packages}

@@ -64,7 +64,7 @@ def _described(fault: Any, model: type[BaseModel]) -> str:
         close = difflib.get_close_matches(fault["loc"][-1], set(_keys(model)) - {fault["loc"][-1]}, 1)
         return "unknown key" + (f" (did you mean {close[0]}?)" if close else " here")
     message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return message if isinstance(fault["input"], dict) else f"{message}, not {fault['input']!r}"
+    return message if isinstance(fault["input"], dict | list) else f"{message}, not {fault['input']!r}"
 
 
 def _keys(annotation: Any) -> Iterator[str]:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from xsurvey.errors import XsurveyError
 from xsurvey.store import zarr_store
 from xsurvey.store.ledger import FINISH, FOLDER, SCRATCH, Ledger, Mark
+from xsurvey.store.provenance import software_versions
 
 
 class NothingToDo(Exception):
@@ -80,15 +80,15 @@ class Workspace:
         damage = self.ledger.damage(marks.values())
         if FINISH in marks and not damage and self.ledger.is_whole() and self.store == self.output:
             raise NothingToDo(marks[FINISH].result)
-        if marks and earlier and earlier["version"] != version("xsurvey"):
-            self._start_over(f"xsurvey was {earlier['version']}, now {version('xsurvey')}")
+        if marks and earlier and earlier["version"] != software_versions()["xsurvey"]:
+            self._start_over(f"xsurvey was {earlier['version']}, now {software_versions()['xsurvey']}")
             marks = {}
         self._made.clear()
         (self.store / "zarr.json").unlink(missing_ok=True)
         self.marks = {key: mark for key, mark in marks.items() if key not in damage and key != FINISH}
         if not self.marks:
             self._clear()
-        self.ledger.write("identity", {"version": version("xsurvey"), "identity": record})
+        self.ledger.write("identity", {"version": software_versions()["xsurvey"], "identity": record})
         self.ledger.gather(self.marks)
 
     def _start_over(self, changes: str) -> None:

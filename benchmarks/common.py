@@ -1,0 +1,35 @@
+"""What the benchmarks share: a stopwatch that also watches memory, and a Hitomi-sized response."""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+
+from xsurvey.spectra.instruments import gaussian_response, write_response
+
+NH, EXPOSURE = 0.138, 1e6
+
+
+def timed(*arguments):
+    """Of one xsurvey command: seconds, and the peak GB of the driver and of any one worker."""
+    command, peaks = [sys.executable, "-m", "xsurvey", *map(str, arguments)], {}
+    began, driver = time.perf_counter(), psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    while True:
+        try:
+            for process in (driver, *driver.children()):
+                peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss / 1e9)
+            _, errors = driver.communicate(timeout=0.2)
+        except (subprocess.TimeoutExpired, psutil.NoSuchProcess):
+            continue
+        if driver.returncode:
+            sys.exit(errors.decode())
+        return time.perf_counter() - began, peaks.pop(driver.pid), max(peaks.values(), default=0)
+
+
+def write_hitomi_like(path):
+    """5 eV resolution in 0.5 eV channels behind a closed gate valve; 1.8-9 keV holds 14,400 of them."""
+    edges = np.linspace(1.7, 9.1, 14801)
+    area = 290 * np.exp(-((2.8 / edges[1:]) ** 3)) / (1 + (edges[1:] / 8) ** 5)
+    write_response(path, gaussian_response(edges, np.full(len(area), 0.005), area, "HITOMI-LIKE"))

@@ -1,0 +1,119 @@
+"""Times every kernel on JAX's default device, and checks its results against the CPU's.
+
+python benchmarks/kernels.py        needs no outside data; exits 1 if a kernel differs
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from common import EXPOSURE, NH, write_hitomi_like
+
+import xsurvey
+from xsurvey.frames.cascade import regions_of_interest
+from xsurvey.frames.methods import Method, scorer
+from xsurvey.runtime.devices import batch_size
+from xsurvey.spectra import prior
+from xsurvey.spectra.guess import first_guess
+from xsurvey.spectra.network import NetworkFile
+from xsurvey.spectra.plan import BATCH
+from xsurvey.spectra.problem import Setup
+from xsurvey.spectra.response import ResponseFiles
+from xsurvey.spectra.settings import FIT_RANGES, PAPER_PRIOR, ModelSettings
+from xsurvey.spectra.worker import BYTES_PER_CHANNEL, Fitter
+from xsurvey_kernels.frames.context import Neighbours
+from xsurvey_kernels.frames.islands import Cuts, reconstruct
+from xsurvey_kernels.spectra.likelihood import Model, Spectra, count_rates
+from xsurvey_kernels.spectra.parameters import coordinate_errors, to_coordinates
+from xsurvey_kernels.spectra.search import prepare, solve
+
+COMPARED = 256  # rows; a larger batch repeats them
+
+
+def spectral_kernels(folder, rng):
+    """Each is (name, items, function, tolerance); a function's first rows are compared."""
+    rmf, settings = folder / "hitomi_like.rsp", ModelSettings.checked(FIT_RANGES, NH)
+    truth = prior.draw(ModelSettings.checked(PAPER_PRIOR, NH), rng, COMPARED)
+    if not rmf.exists():  # the CPU's run makes the data for both
+        write_hitomi_like(rmf)
+        np.save(
+            folder / "counts",
+            np.random.default_rng(1).poisson(xsurvey.expected_counts(truth, rmf=rmf, nh=NH, exposure=EXPOSURE)),
+        )
+    fitter, network = Fitter(Setup(ResponseFiles.at(rmf, None), (1.8, 9), settings)), NetworkFile.at(None)
+    size = min(batch_size(BATCH, BYTES_PER_CHANNEL * len(fitter.chosen)), 2048)
+    counts = np.resize(np.load(folder / "counts.npy")[:, fitter.chosen], (size, len(fitter.chosen)))
+    data = Spectra(counts.astype("f4"), np.full((size, 1), EXPOSURE, "f4"))
+    at = to_coordinates(np.resize(truth, (size, 5)), fitter.velocity_floor)
+    gridded, rows = prepare(fitter.problem, data).gridded, np.arange(size)
+
+    def fit():
+        """In sigmas from the truth."""
+        batch = prepare(fitter.problem, data)
+        guess = first_guess(network, fitter.grid, batch.gridded, "angr").clip(*settings.bounds)
+        fits = solve(fitter.problem, batch, rows, to_coordinates(guess, fitter.velocity_floor)).fits
+        return (fits.at - at) / coordinate_errors(fits.curvature, settings.free)
+
+    yield "folded model", size, lambda: np.log(count_rates(Model(*fitter.problem.exact[:2]), at) + 1e-9), 1e-3
+    yield "first guess", size, lambda: first_guess(network, fitter.grid, gridded, "angr")[:, :3], 0.05
+    yield "whole fit", size, fit, 0.1
+
+
+def frame_kernels(rng):
+    keys = np.sort(rng.choice(2**23, 2**19, replace=False)).astype("i4")
+    pixels = (keys, np.int32(514), rng.exponential(2, len(keys)).astype("f4"), np.zeros(len(keys), bool))
+    yield "islands (pixels)", len(keys), lambda: np.column_stack(reconstruct(*pixels, Cuts(0.1, 15.0, 0.2, 12.0))), 1e-4
+
+    context, near = (
+        scorer(Method.checked("context")),
+        Neighbours(*rng.uniform(1, 50, (len(Neighbours._fields), 2**17)).astype("f4")),
+    )
+    yield "context (pairs)", 2**17, lambda: np.log1p(context.evidence(context.message(*near), *near)), 1e-3
+
+    cascade = scorer(Method.checked("cascade"))
+    images = (rng.random((COMPARED, 64, 64, 6)) < 0.001).astype("f4")
+    for name, run, extra in (("CNN (windows)", cascade.classify, True), ("U-Net (windows)", cascade.segment, False)):
+        stack = np.resize(images, (max(COMPARED, 4 * run.batch), *images.shape[1:]))
+        inputs = (stack, np.ones(len(stack), "f4")) if extra else (stack,)
+        yield name, len(stack), lambda run=run, inputs=inputs: run(*inputs), 1e-3
+
+    windows = (np.arange(4096) // 8, *rng.integers(0, 128, (2, 4096)), rng.dirichlet([1, 1, 1], 4096))
+    yield "suppression (windows)", 4096, lambda: regions_of_interest(*windows), 0
+
+
+def measure(folder):
+    rng = np.random.default_rng(0)
+    for name, items, function, tolerance in (*spectral_kernels(folder, rng), *frame_kernels(rng)):
+        result, seconds = np.asarray(function(), float), []
+        for _ in range(3):
+            began = time.perf_counter()
+            jax.block_until_ready(function())
+            seconds.append(time.perf_counter() - began)
+        yield name, items / min(seconds), result[:COMPARED], tolerance
+
+
+def main():
+    if sys.argv[1:]:
+        folder = Path(sys.argv[1])
+        np.savez(folder / "cpu", **{name: np.append(rate, result) for name, rate, result, _ in measure(folder)})
+        return
+    with tempfile.TemporaryDirectory() as name:
+        one_core = {**os.environ, "JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1", "OPENBLAS_NUM_THREADS": "1"}
+        subprocess.run([sys.executable, __file__, name], env=one_core, check=True)
+        cpu, differ = np.load(Path(name, "cpu.npz")), False
+        device = jax.devices()[0].device_kind
+        print(f"{'kernel':24}{'one CPU core /s':>16}{device + ' /s':>26}{'difference':>12}{'limit':>8}")
+        for kernel, rate, result, tolerance in measure(Path(name)):
+            difference = np.abs(result.ravel() - cpu[kernel][1:]).max()
+            differ |= not difference <= tolerance
+            print(f"{kernel:24}{cpu[kernel][0]:16,.0f}{rate:26,.0f}{difference:12.1g}{tolerance:8g}")
+    sys.exit(int(differ))
+
+
+if __name__ == "__main__":
+    main()

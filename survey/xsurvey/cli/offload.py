@@ -1,0 +1,34 @@
+"""Runs a command that is one piece of work here, or on one worker of a cluster."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from xsurvey.cli.display import progress_bar
+
+
+def run_whole(
+    label: str,
+    function: Callable[..., Any],
+    cluster: str | None,
+    scheduler: str | None,
+    scheduler_file: Path | None,
+    /,
+    **arguments: Any,
+) -> Any:
+    from xsurvey.runtime.execution import Execution
+    from xsurvey.runtime.runner import run_elsewhere
+
+    execution = Execution(None, None, cluster, scheduler, scheduler_file)
+    if execution.is_default:
+        with progress_bar(label) as progress:
+            return function(**arguments, progress=progress)
+    # A worker may be in another folder.
+    return run_elsewhere(partial(function, **{name: _absolute(value) for name, value in arguments.items()}), execution)
+
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_absolute(item) for item in value]
+    return value.expanduser().absolute() if isinstance(value, Path) else value
