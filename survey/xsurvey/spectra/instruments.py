@@ -24,8 +24,8 @@ def gaussian_response(edges: np.ndarray, fwhm: np.ndarray, area: np.ndarray, nam
 
 
 def xifu_like() -> Response:
-    """2.5 eV resolution up to 7 keV and 1 m^2 at 1 keV, from 0.3 to 10 keV in 1 eV channels."""
-    edges = np.linspace(0.3, 10.0, 9701)
+    """2.5 eV resolution up to 7 keV and 1 m^2 at 1 keV, from 0.3 to 10 keV in 0.5 eV channels."""
+    edges = np.linspace(0.3, 10.0, 19401)
     energy = (edges[1:] + edges[:-1]) / 2
     gold_edge = 1 - 0.35 * special.expit((energy - 2.2) / 0.02)
     area = 14500 * np.exp(-((0.5 / energy) ** 2.5)) * gold_edge / (1 + (energy / 2.6) ** 2)

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from xsurvey_kernels.spectra.parameters import LIGHT_KM_S
@@ -13,7 +13,7 @@ PANELS = {
     "abundance": ("Abundance (solar)", "viridis"),
     "redshift": ("Bulk velocity (km/s)", "RdBu_r"),
     "velocity": ("Line broadening (km/s)", "cividis"),
-    "norm": ("Norm per pixel", "magma"),
+    "norm": ("log$_{10}$ norm per pixel", "magma"),
 }
 
 
@@ -25,7 +25,9 @@ def plot_against_truth(maps: xr.Dataset, truth: xr.Dataset, redshift: float) -> 
         images = np.array([truth[name], maps[name].where(maps["status"] == 0)])
         if name == "redshift":
             images = LIGHT_KM_S * (images - redshift) / (1 + redshift)
-        scale = (LogNorm if name == "norm" else Normalize)(images[0].min(), images[0].max())
+        if name == "norm":
+            images = np.log10(images)
+        scale = Normalize(images[0].min(), images[0].max())
         for panel, image in zip(axes, images, strict=True):
             shown = panel.imshow(image, colormaps[colours].with_extremes(bad="0.6"), scale, origin="lower")
             panel.set(xticks=[], yticks=[])

@@ -92,7 +92,9 @@ def _bin_widths(energy_bins: np.ndarray, energies: np.ndarray) -> np.ndarray:
 
 def _is_stepped(energy_bins: np.ndarray, setup: Setup) -> bool:
     """Whether the iron L lines near 1 keV, or the lowest in the band, hop from bin to bin."""
-    line_width = math.hypot(setup.settings.ranges[VELOCITY][0] / LIGHT_KM_S, model.IRON_THERMAL_WIDTH)
+    slowest, fastest = setup.settings.ranges[VELOCITY]
+    velocity = min(max(slowest, SCAN_VELOCITIES[0]), fastest)  # few plasmas are calmer
+    line_width = math.hypot(velocity / LIGHT_KM_S, model.IRON_THERMAL_WIDTH)
     return bool(_bin_widths(energy_bins, np.clip([1.0], *setup.band))[0] > 5 * line_width)
 
 
