@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-WIDTH = 48
+FEATURES, WIDTH, MESSAGE = 16, 48, 12
 
 Column = Float[Any, " pair"]  # NumPy or JAX
 
@@ -31,6 +31,8 @@ class Neighbours(NamedTuple):
     on_border: Column
     isolation: Column  # distance to the nearest other track
     weight: Column  # the chance that a particle made it, from how often such things are seen there
+    track_rate: Column  # these two are of the whole observation
+    closeness: Column
 
 
 def features(near: Neighbours) -> Float[Array, "pair feature"]:
@@ -55,24 +57,33 @@ def features(near: Neighbours) -> Float[Array, "pair feature"]:
         jnp.log((near.energy + 10) / jnp.hypot(near.length, 3.5)) - 3.5,
         near.on_border,
         jnp.log(near.isolation + 2) / 2 - 3,
+        jnp.clip(jnp.log(near.track_rate), -1, 1) / 2,
+        near.closeness * 2 - 1,
     ]
     return jnp.stack(columns, axis=1)
 
 
 class ContextNetwork(nnx.Module):
     def __init__(self, rngs: nnx.Rngs) -> None:
-        self.first = nnx.Linear(14, WIDTH, rngs=rngs)
-        self.second = nnx.Linear(WIDTH, WIDTH, rngs=rngs)
+        self.first = nnx.Linear(FEATURES, WIDTH, rngs=rngs)
+        self.tell = nnx.Linear(WIDTH, MESSAGE, rngs=rngs)
+        self.second = nnx.Linear(WIDTH + MESSAGE, WIDTH, rngs=rngs)
         self.last = nnx.Linear(WIDTH, 1, kernel_init=nnx.initializers.zeros, rngs=rngs)
         self.alone = nnx.Param(jnp.full((), -0.4))
 
-    def __call__(self, near: Neighbours) -> Float[Array, " pair"]:
-        """Each neighbour's evidence; an event's is the sum over its neighbours."""
-        inputs = features(near)
-        hidden = jax.nn.silu(self.second(jax.nn.silu(self.first(inputs))))
-        falloff = -inputs[:, 0] - 1
-        return near.weight * jnp.exp(jnp.minimum(self.last(hidden)[:, 0] + falloff, 12))
+    def message(self, near: Neighbours) -> Float[Array, "pair message"]:
+        """What each neighbour tells the event's others: two tracks of one shower say more than two apart."""
+        hidden = jax.nn.silu(self.first(features(near)))
+        return jax.nn.softplus(self.tell(hidden) - 2) * (near.weight / near.track_rate)[:, None]
 
-    def log_ratio(self, evidence: Float[Array, " event"], track_rate: Float[Array, "..."]) -> Float[Array, " event"]:
-        """Of the likelihoods of particle and X-ray. `track_rate` is tracks a frame in 512x512 pixels."""
-        return jnp.log(jnp.exp(self.alone[...]) + evidence / track_rate)
+    def evidence(self, near: Neighbours, others: Float[Array, "pair message"]) -> Float[Array, " pair"]:
+        """`others` is the sum of the messages of the event's other neighbours."""
+        inputs = features(near)
+        hidden = jnp.concatenate([jax.nn.silu(self.first(inputs)), jnp.log1p(jnp.maximum(others, 0))], axis=1)
+        falloff = -inputs[:, 0] - 1
+        strength = self.last(jax.nn.silu(self.second(hidden)))[:, 0] + falloff
+        return near.weight / near.track_rate * jnp.exp(jnp.minimum(strength, 12))
+
+    def log_ratio(self, evidence: Float[Array, " event"]) -> Float[Array, " event"]:
+        """Of the likelihoods of particle and X-ray, from the sum over an event's neighbours."""
+        return jnp.log(jnp.exp(self.alone[...]) + evidence)

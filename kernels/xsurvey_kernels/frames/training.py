@@ -1,6 +1,7 @@
 """The losses of the three networks, and the one loop that minimises any of them."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,10 +18,12 @@ from xsurvey_kernels.frames.unet import UNet
 TRAINING_ODDS = 0.2
 
 
-def context_loss(network: ContextNetwork, key: Array, batch: tuple[Neighbours, Array, Array, Array, Array]) -> Array:
-    near, owner, track_rate, is_particle, weight = batch
-    evidence = jax.ops.segment_sum(network(near), owner, len(weight), indices_are_sorted=True)
-    logit = network.log_ratio(evidence, track_rate) + jnp.log(TRAINING_ODDS)
+def context_loss(network: ContextNetwork, key: Array, batch: tuple[Neighbours, Array, Array, Array]) -> Array:
+    near, owner, is_particle, weight = batch
+    total = partial(jax.ops.segment_sum, segment_ids=owner, num_segments=len(weight), indices_are_sorted=True)
+    messages = network.message(near)
+    evidence = total(network.evidence(near, total(messages)[owner] - messages))
+    logit = network.log_ratio(evidence) + jnp.log(TRAINING_ODDS)
     return jnp.average(optax.sigmoid_binary_cross_entropy(logit, is_particle), weights=weight)
 
 

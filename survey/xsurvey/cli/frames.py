@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from xsurvey.cli import options as shared
 from xsurvey.cli.display import progress_bar
+from xsurvey.cli.offload import run_whole
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.settings import FRAME_TIME, MAX_LOSS, METHODS, Thresholds
 from xsurvey.runtime.execution import Execution
@@ -83,6 +84,9 @@ def show_events_summary(store: Path, summary: dict[str, Any]) -> None:
     for name, label in left_out.items():
         if summary.get(name):
             print(f"  {label} left out: {summary[name]:,}")
+    if "true_xray_loss" in summary:  # the demo knows the truth
+        lost, removed = summary["true_xray_loss"], summary["true_background_removed"]
+        print(f"  in truth it lost {lost:.1%} of X-rays and removed {removed:.0%} of the background")
 
 
 @app.command()
@@ -138,18 +142,20 @@ def simulate(
     hot_pixels: Annotated[int, Option(help="In dense frames.")] = 0,
     frame_time: Annotated[float, Option(metavar="S", help="Between frames.")] = FRAME_TIME,
     seed: shared.Seed = 0,
+    cluster: shared.Cluster = None,
+    scheduler: shared.Scheduler = None,
+    scheduler_file: shared.SchedulerFile = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Make frames of X-rays and particles with their truth: Zarr for a .zarr output, else FITS."""
     from xsurvey.frames.simulate import simulate_frames
 
-    with progress_bar("Simulating") as progress:
-        simulate_frames(
-            output, frames, library=library, plane=plane, particle_rate=particle_rate, xray_rate=xray_rate,
-            energies=energies, sources=[_source(text) for text in source or ()], psf=psf, diffusion=diffusion,
-            noise=noise, gain=gain, hot_pixels=hot_pixels, frame_time=frame_time, seed=seed, overwrite=overwrite,
-            progress=progress,
-        )  # fmt: skip
+    run_whole(
+        "Simulating", simulate_frames, cluster, scheduler, scheduler_file, output=output, frames=frames,
+        library=library, plane=plane, particle_rate=particle_rate, xray_rate=xray_rate, energies=energies,
+        sources=[_source(text) for text in source or ()], psf=psf, diffusion=diffusion, noise=noise, gain=gain,
+        hot_pixels=hot_pixels, frame_time=frame_time, seed=seed, overwrite=overwrite,
+    )  # fmt: skip
     print(f"Wrote {output}")
 
 
@@ -166,15 +172,20 @@ def train(
     libraries: Annotated[list[Path], Argument(help="Particle libraries; keep another one aside for `evaluate`.")],
     output: shared.Output,
     method: Annotated[str, Option(metavar="context|cascade", help="Whose networks to train.")] = "context",
-    steps: Annotated[int | None, Option(help="For each network. Default: 8000 for context, 4000 for cascade.")] = None,
+    steps: Annotated[int | None, Option(help="For each network. Default: 6000 for context, 4000 for cascade.")] = None,
     seed: shared.Seed = 0,
+    cluster: shared.Cluster = None,
+    scheduler: shared.Scheduler = None,
+    scheduler_file: shared.SchedulerFile = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Train a method's networks for your own instrument; `filter --network` uses them."""
     from xsurvey.frames.train import train_filter
 
-    with progress_bar("Training") as progress:
-        train_filter(libraries, output, method=method, steps=steps, seed=seed, overwrite=overwrite, progress=progress)
+    run_whole(
+        "Training", train_filter, cluster, scheduler, scheduler_file, libraries=libraries, output=output,
+        method=method, steps=steps, seed=seed, overwrite=overwrite,
+    )  # fmt: skip
     print(f"Wrote {output}")
 
 

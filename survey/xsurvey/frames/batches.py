@@ -19,6 +19,7 @@ from xsurvey_kernels.frames.windows import BINNINGS, SIDE
 
 CONTEXT_EVENTS, CONTEXT_PAIRS = 1024, 6144
 CNN_WINDOWS, UNET_WINDOWS = 96, 8
+CLOSENESS_BLUR = 0.15
 
 
 def _classes(sets: Iterable[Examples]) -> Iterator[tuple[Labelled, Rates, bool, float]]:
@@ -32,12 +33,13 @@ def _classes(sets: Iterable[Examples]) -> Iterator[tuple[Labelled, Rates, bool, 
 def context_batches(sets: Iterable[Examples], random: np.random.Generator) -> Iterator[tuple]:
     pairs, rows = [], []
     for (scene, _, events), rates, is_particle, weight in _classes(sets):
-        owners, found = zip(*neighbours(scene, rates, events), strict=True) if len(events) else ((), ())
-        if owners:
-            owner = np.concatenate(owners)
-            pairs.append(take(join(found), np.argsort(owner, kind="stable")))
-            constants = np.broadcast_to([rates.track_rate, is_particle, weight], (len(events), 3))
-            rows.append(np.column_stack([np.bincount(owner, minlength=len(events)), constants]).astype("f4"))
+        if len(events):
+            owners, found = zip(*neighbours(scene, rates, events), strict=True)
+            pairs.append(join(found))
+            counts = np.bincount(np.concatenate(owners), minlength=len(events))
+            rows.append(
+                np.column_stack([counts, np.broadcast_to([is_particle, weight], (len(events), 2))]).astype("f4")
+            )
     near, table = join(pairs), np.concatenate(rows)
     del pairs, rows
     counts = table[:, 0].astype(int)
@@ -45,11 +47,14 @@ def context_batches(sets: Iterable[Examples], random: np.random.Generator) -> It
     while True:
         chosen = random.integers(len(table), size=CONTEXT_EVENTS)
         owner, row = spans(stops[chosen] - counts[chosen], stops[chosen])
-        _, track_rate, label, weights = table[chosen].T
+        _, label, weights = table[chosen].T
         weights = weights * (np.cumsum(counts[chosen]) <= CONTEXT_PAIRS)
         # Spare pairs belong to an event past the last, which the sum leaves out.
         owner = padded(owner[:CONTEXT_PAIRS], CONTEXT_PAIRS, CONTEXT_EVENTS)
-        yield take(near, padded(row[:CONTEXT_PAIRS], CONTEXT_PAIRS)), owner, track_rate, label, weights
+        batch = take(near, padded(row[:CONTEXT_PAIRS], CONTEXT_PAIRS))
+        # Blurred, so that the network learns a trend and not which library is which.
+        blur = random.normal(0, CLOSENESS_BLUR, CONTEXT_EVENTS + 1).astype("f4")[owner]
+        yield batch._replace(closeness=np.clip(batch.closeness + blur, 0, 1)), owner, label, weights
 
 
 class _Windows(NamedTuple):
@@ -114,7 +119,7 @@ class WindowPool:
     def pixel_batches(self) -> Iterator[tuple]:
         middle = SIDE // 2
         for images, others, drawn in self._draws(UNET_WINDOWS, (1,)):
-            lit = images.any(axis=-1)
+            lit = images.max(axis=-1) > 0
             labels = np.where(lit, unet.XRAY_PIXEL, unet.EMPTY_PIXEL)
             for window, centre in enumerate(drawn.origin):
                 here = take(others, others.window == window)

@@ -37,7 +37,7 @@ class CascadeScorer:
     def __call__(self, scene: Scene, rates: Rates, events: np.ndarray) -> np.ndarray:
         """Scores any events; the valid ones near them take part too, since their windows compete."""
         wanted, frames = events, scene.events.frame
-        events = np.union1d(events, self._rivals(scene, np.flatnonzero(scene.events.valid), events))
+        events = np.union1d(events, self._rivals(scene, np.flatnonzero(scene.events.valid), np.sort(events)))
         is_wanted, probability = np.isin(events, wanted), np.zeros(len(frames))
         for binning in BINNINGS:
             centres = events if binning == 1 else events[is_wanted]
@@ -45,7 +45,8 @@ class CascadeScorer:
                 verdicts = self._verdicts(scene, centres, found) if binning == 1 else found.centre
                 np.maximum.at(probability, centres[found.windows], verdicts)
         chance = np.minimum(probability[wanted], 1 - 1e-5)
-        return np.log(np.maximum(chance / (1 - chance) / TRAINING_ODDS, ALONE))
+        # The networks cannot see the rate, and the more tracks there are, the less one nearby says.
+        return np.log(ALONE + np.maximum(chance / (1 - chance) / TRAINING_ODDS - ALONE, 0) / rates.track_rate)
 
     @staticmethod
     def _rivals(scene: Scene, valid: np.ndarray, events: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xsurvey.frames.nearby import Points, nearest, nearest_distance
+from xsurvey.frames.nearby import Points, nearest
 from xsurvey.frames.networks import Compiled
 from xsurvey.frames.pixels import take
 from xsurvey.frames.scene import Rates, Scene
@@ -12,42 +12,51 @@ from xsurvey_kernels.frames.context import ContextNetwork, Neighbours
 
 NEIGHBOURS = 24  # of tracks, and again of soft clusters; only a crowded frame has more
 FAR = 1500.0
-EVENTS_AT_ONCE = 65_536
+EVENTS_AT_ONCE = 16_384
 BATCH = 4096
 
 
 def neighbours(scene: Scene, rates: Rates, events: np.ndarray) -> Iterator[tuple[np.ndarray, Neighbours]]:
-    """In batches: the position in `events` that each pair belongs to, and the pairs."""
-    clusters, is_track = scene.clusters, scene.is_track
+    """In batches of whole events: the position in `events` that each pair belongs to, ascending, and the pairs."""
+    clusters = scene.clusters
     centres = Points(clusters.frame, clusters.x, clusters.y)
-    # Tracks only, and none that may be the event itself, so that its energy cannot get in this way.
-    own_row = np.where(is_track, np.cumsum(is_track) - 1, -1)
-    isolation = np.minimum(nearest_distance(centres, take(centres, is_track), own_row), np.float32(FAR))
-    weight = (np.where(is_track, 1, rates.particle_share) / rates.crowding(scene)).astype(np.float32)
+    kinds = [(rows, take(centres, rows)) for rows in map(np.flatnonzero, (scene.is_track, scene.is_soft))]
+    weight = (np.where(scene.is_track, 1, rates.particle_share) / rates.crowding(scene)).astype(np.float32)
     points, own = Points(scene.events.frame[events], *scene.true_position(events)), scene.own_cluster(events)
-    for rows in (np.flatnonzero(is_track), np.flatnonzero(scene.is_soft)):
-        for start in range(0, len(events), EVENTS_AT_ONCE):
-            owner, other = nearest(take(points, slice(start, start + EVENTS_AT_ONCE)), take(centres, rows), NEIGHBOURS)
-            owner, other = owner + start, rows[other]
-            is_other = other != own[owner]
-            owner, other = owner[is_other], other[is_other]
-            near = take(clusters, other)
-            dx, dy = points.x[owner].astype(np.float32) - near.x, points.y[owner].astype(np.float32) - near.y
-            cosine, sine = np.cos(near.angle), np.sin(near.angle)
-            shape = (near.length, near.width, near.skew, near.size, near.energy, near.peak, near.on_border)
-            yield (
-                owner,
-                Neighbours(dx * cosine + dy * sine, dy * cosine - dx * sine, *shape, isolation[other], weight[other]),
-            )
+    for start in range(0, len(events), EVENTS_AT_ONCE):
+        batch = take(points, slice(start, start + EVENTS_AT_ONCE))
+        found = [(nearest(batch, places, NEIGHBOURS), rows) for rows, places in kinds]
+        owner, other = np.hstack([(start + owner, rows[row]) for (owner, row), rows in found])
+        order = np.argsort(owner, kind="stable")
+        order = order[other[order] != own[owner[order]]]
+        owner, other = owner[order], other[order]
+        near = take(clusters, other)
+        dx, dy = points.x[owner].astype(np.float32) - near.x, points.y[owner].astype(np.float32) - near.y
+        cosine, sine = np.cos(near.angle), np.sin(near.angle)
+        pairs = Neighbours(
+            dx * cosine + dy * sine,
+            dy * cosine - dx * sine,
+            *(near.length, near.width, near.skew, near.size, near.energy, near.peak, near.on_border),
+            np.minimum(scene.isolation[other], np.float32(FAR)),
+            weight[other],
+            np.full_like(dx, rates.track_rate),
+            np.full_like(dx, rates.closeness),
+        )
+        yield owner, pairs
 
 
 class ContextScorer:
     def __init__(self, network: ContextNetwork) -> None:
-        self.evidence = Compiled(network, lambda network, *columns: network(Neighbours(*columns)), BATCH)
+        self.message = Compiled(network, lambda network, *near: network.message(Neighbours(*near)), BATCH)
+        self.evidence = Compiled(network, lambda network, told, *near: network.evidence(Neighbours(*near), told), BATCH)
         self.log_ratio = Compiled(network, ContextNetwork.log_ratio, BATCH * 4)
 
     def __call__(self, scene: Scene, rates: Rates, events: np.ndarray) -> np.ndarray:
         evidence = np.zeros(len(events), np.float32)
         for owner, near in neighbours(scene, rates, events):
-            evidence += np.bincount(owner, self.evidence(*near), len(events))
-        return self.log_ratio(evidence, np.full_like(evidence, rates.track_rate))
+            if len(owner):
+                owners, starts, row = np.unique(owner, return_index=True, return_inverse=True)
+                messages = self.message(*near)
+                others = np.add.reduceat(messages, starts)[row] - messages
+                evidence[owners] = np.add.reduceat(self.evidence(others, *near), starts)
+        return self.log_ratio(evidence)

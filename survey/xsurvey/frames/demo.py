@@ -58,7 +58,8 @@ def _draw(scene: Scene, events: dict[str, np.ndarray], is_particle: np.ndarray) 
     close = next(cascade.classified(scene, rates, valid, 1))
     centres = valid[close.windows]
     xrays_kept = np.bincount(frame, events["keep"] & ~is_particle)[frame[centres]]
-    best = np.lexsort((close.centre, np.minimum(xrays_kept, 3), (is_particle & ~events["keep"])[centres]))[-1]
+    central = np.maximum(abs(events["x"] - 256), abs(events["y"] - 256)) < 128
+    best = np.lexsort((close.centre, np.minimum(xrays_kept, 3), (central & is_particle & ~events["keep"])[centres]))[-1]
     (images,) = cascade.images(scene, valid, close.others, close.windows[[best]], 1)
 
     here, x, y = frame == frame[centres[best]], events["x"], events["y"]

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from xsurvey.frames.arrays import RECORD, FrameStack
-from xsurvey.frames.pedestal import PROBED_PIXELS, ceiling, levels, sparse_sample
+from xsurvey.frames.pedestal import PROBED_PIXELS, ceiling, is_blank, levels, sparse_sample
 from xsurvey.frames.pixels import Layout, Pixels
 from xsurvey.frames.scan import blocks_of
 from xsurvey.frames.settings import Thresholds
 from xsurvey.runtime.job import Done
 
-TASK_PIXELS, MOST_TASKS = 2**28, 4096
+TASK_PIXELS, MOST_TASKS = 2**29, 4096
 READ_PIXELS, CHUNKED_READ_PIXELS, CACHE_PIXELS = 2**23, 2**26, 2**18
 LISTED = 1000  # of dropped frames, and of hot pixels
 
@@ -114,7 +114,7 @@ def _lit_pixels(
     energy = ((values - bias[0, pixel] - drift[frame]) * unit).astype(np.float32)
     # A saturated pixel's true energy is unknown, so it must not pass for an X-ray's.
     energy = np.where(values >= ceiling(stored), np.maximum(energy, np.float32(thresholds.mip * 1.001)), energy)
-    known = np.isfinite(energy) & (values != stack.blank)
+    known = np.isfinite(energy) & np.logical_not(is_blank(stack, values))
     records = np.empty(int(known.sum()), RECORD)
     records["frame"], records["energy"] = frame[known], energy[known]
     records["y"], records["x"] = np.divmod(pixel[known], width)

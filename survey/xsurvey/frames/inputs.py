@@ -79,9 +79,9 @@ def _declared(path: Path, keywords: Mapping[str, Any], units: object, shape: Any
     return Declared(
         str(units or "").strip().lower(),
         (shape[0], shape[1]) if all(isinstance(side, int) for side in shape) else None,
-        number(int, "quadgap", "gap"),
+        number(int, "quadgap", "quadrant_gap"),
         number(float, "frametim", "frame_time", "timedel"),
-        number(int, "nframes", "frames"),
+        number(int, "nframes", "n_frames"),
     )
 
 

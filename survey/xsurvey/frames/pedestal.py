@@ -9,7 +9,7 @@ from xsurvey.errors import XsurveyError
 from xsurvey.frames.arrays import FrameStack
 from xsurvey.runtime.job import Done
 
-MOST_SAMPLES, FEWEST_SAMPLES, SAMPLE_PIXELS = 45, 3, 2**25
+MOST_SAMPLES, FEWEST_SAMPLES, SAMPLE_PIXELS = 31, 3, 2**25
 RUNNING_MEDIAN = 101
 PROBED_PIXELS = 1000
 
@@ -59,44 +59,45 @@ def ceiling(stored: np.ndarray) -> float:
     return np.iinfo(stored.dtype).max if stored.dtype.kind in "iu" else np.inf
 
 
+def is_blank(stack: FrameStack, stored: np.ndarray) -> np.ndarray | bool:
+    return stack.blank is not None and stored == stack.blank
+
+
 def _sample(stacks: Sequence[FrameStack]) -> np.ndarray:
     """Frames spread through the run, without blank or saturated ones. Unknown pixels are NaN."""
     ends, (height, width) = np.cumsum([len(stack) for stack in stacks]), stacks[0].declared.shape or (0, 0)
     count = min(max(SAMPLE_PIXELS // (height * width), FEWEST_SAMPLES), MOST_SAMPLES, ends[-1])
-    frames, flat = [], []
+    frames, noisy, kept = np.empty((count, height, width), np.float32), [], 0
     for number in np.linspace(0, ends[-1] - 1, count).round().astype(int):
         stack = stacks[position := int(np.searchsorted(ends, number, "right"))]
         start = int(number - ends[position] + len(stack))
-        (stored,) = stack.stored(start, start + 1)
-        frame = stored.astype(np.float32) * np.float32(stack.scale) + np.float32(stack.zero)
-        frame[~np.isfinite(frame) | (stored == stack.blank)] = np.nan
-        sample = sparse_sample(frame[None])
-        if np.isfinite(sample).mean() > 0.5 and (sparse_sample(stored[None]) < ceiling(stored)).mean() > 0.5:
-            frames.append(frame)
-            flat.append(np.nanmin(sample) == np.nanmax(sample))
-    if not frames:
+        stored, frame = stack.stored(start, start + 1), frames[kept : kept + 1]
+        frame[:] = stored * np.float32(stack.scale) + np.float32(stack.zero)
+        frame[np.isinf(frame) | is_blank(stack, stored)] = np.nan
+        sample = sparse_sample(frame)
+        if np.isfinite(sample).mean() > 0.5 and (sparse_sample(stored) < ceiling(stored)).mean() > 0.5:
+            noisy.append(np.nanmin(sample) < np.nanmedian(sample))
+            kept += 1
+    if not kept:
         raise XsurveyError(f"{stacks[0].name}: its frames are saturated or NaN, so they have no pedestal; check them")
-    noisy = [
-        frame
-        for frame, is_flat in zip(frames, flat, strict=True)
-        if not is_flat and _noise(frame - np.nanmedian(sparse_sample(frame[None]))) > 0
-    ]
-    return np.stack(noisy or frames)
+    # Among noisy frames a flat one is blank; but if all are flat, the data are simply free of noise.
+    return frames[:kept] if len(set(noisy)) == 1 else frames[:kept][noisy]
 
 
 def _median(frames: np.ndarray) -> np.ndarray:
     """For each pixel, of the values that are known, once each frame's drift is taken off."""
-    drift = levels(frames - frames[0])
-    ordered = np.ascontiguousarray(np.moveaxis(frames - (drift - np.median(drift))[:, None, None], 0, -1))
-    ordered.sort(axis=-1)
-    last = np.maximum(np.isfinite(ordered).sum(axis=-1, keepdims=True) - 1, 0)
-    # Of two values the lower is the less likely to hold an event.
-    upper = (last + 1) // 2 if len(frames) > 2 else last // 2
-    return (np.take_along_axis(ordered, last // 2, -1) + np.take_along_axis(ordered, upper, -1))[..., 0] / 2
+    drift = levels(sparse_sample(frames) - sparse_sample(frames[:1]))
+    columns, medians = frames.reshape(len(frames), -1).T, []
+    for start in range(0, len(columns), 4096):
+        ordered = np.sort(np.subtract(columns[start : start + 4096], drift - np.median(drift), order="C"))
+        last, row = np.maximum(np.isfinite(ordered).sum(axis=1) - 1, 0), np.arange(len(ordered))
+        # Of just two values, the lower is the less likely to hold an event.
+        medians.append((ordered[row, last // 2] + ordered[row, (last + (len(frames) > 2)) // 2]) / 2)
+    return np.concatenate(medians).reshape(frames.shape[1:])
 
 
 def _smooth(frame: np.ndarray) -> np.ndarray:
-    """Running medians down the columns and then along the rows, which keep the steps between amplifiers."""
+    """Running medians along rows and columns, which keep the steps between amplifiers."""
     from scipy.ndimage import median_filter
 
     def along_rows(image: np.ndarray) -> np.ndarray:
@@ -105,8 +106,12 @@ def _smooth(frame: np.ndarray) -> np.ndarray:
         # SciPy's one-dimensional filter is far quicker than its general one.
         return median_filter(rows.ravel(), 2 * reach + 1).reshape(rows.shape)[:, reach : reach + image.shape[1]]
 
-    columns = along_rows(frame.T).T
-    return columns + along_rows(frame - columns)
+    def both_ways(image: np.ndarray) -> np.ndarray:
+        rows = along_rows(image)
+        return rows + along_rows((image - rows).T).T
+
+    # Beside a step, one hit tips the median across it; the other order does not cross that step first.
+    return np.minimum(both_ways(frame), both_ways(frame.T).T)
 
 
 def _noise(residual: np.ndarray) -> float:

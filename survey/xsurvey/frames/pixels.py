@@ -26,7 +26,10 @@ class Layout:
     def checked(self, name: object) -> "Layout":
         size = f"{name}: frames of {self.height}x{self.width} pixels"
         if min(self.shape) < 1 or max(self.spaced().shape) > LONGEST_SIDE or self.area > MOST_PIXELS:
-            raise XsurveyError(f"{size} are outside the limits of 1-{LONGEST_SIDE:,} a side and {MOST_PIXELS:,} in all")
+            raise XsurveyError(
+                f"{size} are outside the limits of 1-{LONGEST_SIDE:,} a side and {MOST_PIXELS:,} in all; "
+                "correct --shape, or cut them up"
+            )
         if self.gap and (self.height % 2 or self.width % 2):
             raise XsurveyError(f"{size} cannot be four equal quadrants; leave out --gap, or set --shape")
         return self

@@ -71,9 +71,9 @@ def plot_frame(
     figure = Figure(figsize=(15, 5.4), layout="constrained")
     whole, near, mask = figure.subplots(1, 3)
     scale = LogNorm(0.1, 300)
-    whole.scatter(pixels.x, pixels.y, 6, pixels.energy, "s", norm=scale, linewidths=0)
+    whole.scatter(pixels.x, pixels.y, 6, pixels.energy, marker="s", norm=scale, linewidths=0)
     whole.set(xlim=(0, layout.width), ylim=(0, layout.height), aspect="equal", xlabel="x", ylabel="y")
-    whole.set_title(f"Frame {events['frame'][0]}: the cascade's windows, and verdicts")
+    whole.set_title(f"Frame {events['frame'][0]}: windows and verdicts")
     for x, y, side, kind in windows:
         colour = list(CLASS_COLOURS.values())[kind]
         whole.add_patch(Rectangle((x - side / 2 - 0.5, y - side / 2 - 0.5), side, side, fill=False, color=colour))

@@ -15,7 +15,7 @@ from xsurvey.frames.windows import ISLAND_X, ISLAND_Y
 PROBE = np.dtype([("x", "i2"), ("y", "i2"), ("energy", "f4"), ("score", "f4"), ("follows", "?"), ("weight", "f4")])
 NEARBY_FRAMES = 16
 MOST_PIXELS = 1_000_000
-EVENTS_A_PROBE = 50  # in a crowded frame, this few more events change nothing
+EVENTS_A_PROBE = 16  # a crowded frame takes several probes, which hardly crowd it more
 
 
 def empty_share(scene: Scene, span: int) -> float:

@@ -18,4 +18,4 @@ def track_distance(scene: Scene, rates: Rates, events: np.ndarray) -> np.ndarray
 
 
 def score(scene: Scene, rates: Rates, events: np.ndarray) -> np.ndarray:
-    return np.log(ALONE + 4 * (REACH / (track_distance(scene, rates, events) + CORE)) ** FALLOFF)
+    return np.log(ALONE + 4 * (REACH / (track_distance(scene, rates, events) + CORE)) ** FALLOFF / rates.track_rate)

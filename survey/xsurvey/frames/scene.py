@@ -7,12 +7,15 @@ import numpy as np
 
 from xsurvey.frames.clusters import Clusters, label_clusters, measure_clusters
 from xsurvey.frames.events import find_events
-from xsurvey.frames.pixels import QUADRANT, Layout, Pixels
+from xsurvey.frames.nearby import Points, nearest_distance
+from xsurvey.frames.pixels import QUADRANT, Layout, Pixels, take
 from xsurvey.frames.settings import Thresholds
 
 CELL = 8
 PILE_UP = 4  # a cluster with up to this many times the minimum-ionising threshold may be piled-up X-rays
 SOFT_A_TRACK = 0.025  # soft clusters that particles make for each track, in our Geant4 libraries
+CLOSE, PRIOR_TRACKS = 24, 300
+PAIRED_SHARES = (0.005, 0.06)  # of tracks, that have a sibling that close: in an open cavity, and over a plate
 
 
 class Scene:
@@ -39,6 +42,13 @@ class Scene:
         """What is neither this nor a track is noise."""
         return ~self.is_track & (self.clusters.peak > self.thresholds.event)
 
+    @cached_property
+    def isolation(self) -> np.ndarray:
+        """Each cluster's distance from the nearest other track. X-rays are no tracks, so they cannot change it."""
+        centres = Points(*self.clusters[:3])
+        own_row = np.where(self.is_track, np.cumsum(self.is_track) - 1, -1)
+        return nearest_distance(centres, take(centres, self.is_track), own_row)
+
     def islands(self, events: np.ndarray) -> np.ndarray:
         """Energies, (event, 9)."""
         members = self.members[self.events.pixel[events]]
@@ -61,6 +71,7 @@ class Rates:
     track_rate: float  # a frame, in the area of one WFI quadrant
     particle_share: float  # of the soft clusters
     brightness: np.ndarray  # density of soft clusters in each cell, over the mean; at least 1
+    closeness: float  # from 0 to 1: how tight showers are, which tells how near the sensor they start
 
     @classmethod
     def of(cls, scene: Scene, frames: float) -> "Rates":
@@ -70,10 +81,16 @@ class Rates:
         # Only a clear excess counts, or every pair of secondaries would pass for a source.
         boxes = {side: _box_sums(counts, side) for side in (1, 3, 11)}
         density = np.max([(box - 3 * np.sqrt(box)) / side**2 for side, box in boxes.items()], axis=0)
+        track_rate = (tracks + 1) / frames * QUADRANT**2 / scene.layout.area
+        by_chance = -np.expm1(-track_rate * np.pi * (CLOSE / QUADRANT) ** 2)
+        paired = np.sum(scene.isolation[scene.is_track] < CLOSE) - by_chance * tracks
+        # A short observation leans towards the middle of the range.
+        share = (paired + PRIOR_TRACKS * np.mean(PAIRED_SHARES)) / (tracks + PRIOR_TRACKS)
         return cls(
-            track_rate=(tracks + 1) / frames * QUADRANT**2 / scene.layout.area,
+            track_rate=track_rate,
             particle_share=min(SOFT_A_TRACK * (tracks + 1) / (soft.sum() + 1), 1.0),
             brightness=np.maximum(density / max(counts.mean(), 1e-9), 1),
+            closeness=float(np.interp(share, PAIRED_SHARES, (0, 1))),
         )
 
     def crowding(self, scene: Scene) -> np.ndarray:

@@ -85,7 +85,7 @@ def simulate_frames(
         "seed": seed,
         "library": str(library or "demo"),
     }
-    described = {"shape": layout.shape, "gap": layout.gap, "frame_time": frame_time, "frames": frames}
+    described = {"shape": layout.shape, "quadrant_gap": layout.gap, "frame_time": frame_time, "n_frames": frames}
     with staged(output, overwrite, is_simulation) as path:
         write = _write_zarr if Path(output).suffix.lower() == ".zarr" else _write_fits
         write(path, blocks(), {"creator": CREATOR, **described, "simulation": record}, camera is not None)
@@ -152,10 +152,15 @@ def _write_fits(path: Path, blocks: Iterator[Block], attributes: dict[str, Any],
     """Astropy cannot append rows, so the tables wait in files until their lengths are known."""
     from astropy.io import fits
 
-    (height, width), frames = attributes["shape"], attributes["frames"]
+    (height, width), frames = attributes["shape"], attributes["n_frames"]
     header = fits.PrimaryHDU(np.zeros((1, 1, 1), np.uint16) if dense else None).header
     header.update(
-        {"CREATOR": CREATOR, "NFRAMES": frames, "FRAMETIM": attributes["frame_time"], "QUADGAP": attributes["gap"]}
+        {
+            "CREATOR": CREATOR,
+            "NFRAMES": frames,
+            "FRAMETIM": attributes["frame_time"],
+            "QUADGAP": attributes["quadrant_gap"],
+        }
     )
     header.update({"NAXIS1": width, "NAXIS2": height, "NAXIS3": frames, "BUNIT": "adu"} if dense else {})
     header["COMMENT"] = json.dumps(attributes["simulation"])

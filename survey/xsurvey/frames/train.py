@@ -25,7 +25,7 @@ from xsurvey_kernels.frames.cnn import WindowClassifier
 from xsurvey_kernels.frames.context import ContextNetwork
 from xsurvey_kernels.frames.unet import UNet
 
-STEPS = {"context": 8000, "cascade": 4000}
+STEPS = {"context": 6000, "cascade": 4000}
 FEWEST_PARTICLES, MOST_PARTICLES = 100, 20_000  # that give a valid event, in one library
 XRAY_FRAMES = 3  # for each planted particle
 QUADRANT_CONDITIONS = (

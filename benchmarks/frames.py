@@ -1,0 +1,101 @@
+"""Whole-command speed and memory of `xsurvey frames filter`, beside a scipy.ndimage event finder.
+
+python benchmarks/frames.py [--cores 2] [--frames 1000000] [--dense-frames 12000]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+GAIN = 5.0
+WFI_FRAMES_A_SECOND = 800
+
+
+def measure(*arguments):
+    """Seconds, and the peak resident memory in MB of the command's largest process."""
+    import psutil
+
+    start, peak = time.perf_counter(), 0
+    command = [sys.executable, *map(str, arguments)]
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, *(member.memory_info().rss for member in (process, *process.children())))
+        time.sleep(0.05)
+    if process.returncode:
+        sys.exit(process.stderr.read().decode())
+    return time.perf_counter() - start, peak / 1e6
+
+
+def xsurvey(*arguments):
+    return measure("-m", "xsurvey", "frames", *arguments, "--overwrite")
+
+
+def ndimage_share(path, part, parts):
+    """Local maxima and their islands, the usual way. It does not grade, filter or write anything."""
+    from astropy.io import fits
+    from scipy import ndimage
+
+    with fits.open(path, do_not_scale_image_data=True) as hdus:
+        cube, found = hdus[0].data, 0
+        pedestal = np.median(cube[:25], axis=0).astype(np.float32)
+        for frame in cube[len(cube) * part // parts : len(cube) * (part + 1) // parts]:
+            image = (frame - pedestal) * np.float32(GAIN / 1000)
+            y, x = np.nonzero((image == ndimage.maximum_filter(image, 3)) & (image > 0.1))
+            found += len(
+                [image[row - 1 : row + 2, column - 1 : column + 2].sum() for row, column in zip(y, x, strict=True)]
+            )
+    return found
+
+
+def ndimage_finder(path, cores):
+    with ProcessPoolExecutor(cores) as pool:
+        print(sum(pool.map(ndimage_share, [path] * cores, range(cores), [cores] * cores)))
+
+
+def main(folder, cores, frames, dense_frames):
+    def report(label, count, runs):
+        seconds, memory = min(runs)
+        rate = count / seconds
+        print(
+            f"{label:28}{count:>12,}{seconds:>9.1f}{rate:>12,.0f}{rate / WFI_FRAMES_A_SECOND:>9.1f}{memory:>9.0f}",
+            flush=True,
+        )
+        return rate
+
+    def filtering(path, *options):
+        """The best of two, so that kernels come from the compilation cache."""
+        return [xsurvey("filter", path, "-o", folder / "events.zarr", "--workers", cores, *options) for _ in range(2)]
+
+    print(f"{'':28}{'frames':>12}{'seconds':>9}{'frames/s':>12}{'x WFI':>9}{'peak MB':>9}")
+    for method, count in (("context", frames), ("sac", frames), ("cascade", frames // 10)):
+        xsurvey("simulate", "-n", count, "-o", folder / "pixels.fits")
+        report(f"pixel list, {method}", count, filtering(folder / "pixels.fits", "--method", method))
+    cube = folder / "cube.fits"
+    xsurvey("simulate", "-n", dense_frames, "--gain", GAIN, "--noise", 3, "--diffusion", 0.1, "-o", cube)
+    ours = report("dense 512x512, context", dense_frames, filtering(cube, "--gain", GAIN))
+    peer = report(
+        "dense 512x512, ndimage", dense_frames, [measure(__file__, "--cores", cores, "--peer", cube) for _ in range(2)]
+    )
+    print(f"Dense frames: {ours / peer:.1f} times scipy.ndimage on {cores} cores")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--frames", type=int, default=1_000_000)
+    parser.add_argument("--dense-frames", type=int, default=12_000, help="each takes 0.5 MB of $TMPDIR")
+    parser.add_argument("--peer", type=Path, help="only run the scipy.ndimage finder, on this cube")
+    options = parser.parse_args()
+    if options.peer:
+        ndimage_finder(options.peer, options.cores)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            main(Path(scratch), options.cores, options.frames, options.dense_frames)
