@@ -28,9 +28,10 @@ from xsurvey.spectra.settings import FIT_RANGES, PAPER_PRIOR, ModelSettings
 from xsurvey.spectra.worker import BYTES_PER_CHANNEL, Fitter
 from xsurvey_kernels.frames.context import Neighbours
 from xsurvey_kernels.frames.islands import Cuts, reconstruct
+from xsurvey_kernels.spectra.batch import prepare
 from xsurvey_kernels.spectra.likelihood import Model, Spectra, count_rates
 from xsurvey_kernels.spectra.parameters import coordinate_errors, to_coordinates
-from xsurvey_kernels.spectra.search import prepare, solve
+from xsurvey_kernels.spectra.search import solve
 
 COMPARED = 256  # rows; a larger batch repeats them
 

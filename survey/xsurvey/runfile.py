@@ -5,6 +5,7 @@ A section's keys are the keyword arguments of its pipeline's job, so the two can
 
 import glob
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -50,8 +51,10 @@ def read_run_file(path: Path) -> dict[str, Job]:
     defaults = {name: _section(name, getattr(run, name) or {}, path, name) for name in PIPELINES}
     for number, observation in enumerate(run.observation, start=1):
         place, name = f"observation[{number}]", observation.name
-        if name in ("", ".", "..") or "/" in name or not name.isprintable() or name.casefold() in names:
-            raise XsurveyError(f"{path}: {place}.name: {name!r} is used twice or cannot name a folder; change it")
+        if name in ("", ".", "..") or re.search(r"[/\x00-\x1f]", name):
+            raise XsurveyError(f"{path}: {place}.name: {name!r} cannot name a folder; change it")
+        if name.casefold() in names:
+            raise XsurveyError(f"{path}: {place}.name: {name!r} is used twice; change it")
         names.add(name.casefold())
         tables = {pipeline: table for pipeline in PIPELINES if (table := getattr(observation, pipeline)) is not None}
         if not tables:

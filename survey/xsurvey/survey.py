@@ -60,8 +60,8 @@ def check_survey(run_file: Path, overwrite: bool) -> dict[str, Exception | None]
 
 
 def driver_script(run_file: Path, cluster: str, workers: int | None, overwrite: bool) -> str:
-    profile = read_profile(cluster)
-    if profile.system == "local":
+    profile = Execution(workers, cluster=cluster).profile
+    if profile is None or profile.system == "local":
         raise XsurveyError(f"{cluster}: is not a batch queue; use `xsurvey run`, or a Slurm or PBS profile")
     arguments = ["xsurvey", "run", run_file.expanduser().absolute(), "--cluster", find_profile(cluster)]
     arguments += ["--workers", workers] * bool(workers) + ["--overwrite"] * overwrite

@@ -104,7 +104,7 @@ def test_a_dry_run_prints_a_script_that_keeps_paths_as_text(survey, tmp_path, na
     run_file = survey.copy(folder := tmp_path / AWKWARD)
     script = succeeds("submit", run_file, "--cluster", name, "--dry-run", cwd=folder)
     assert header in script
-    assert not list(folder.glob("results/*/*"))
+    assert not (folder / "results").exists()
     echo = script.splitlines()[-1].replace(f"exec {sys.executable}", "printf '%s\\n'")
     assert (
         str(run_file)

@@ -16,9 +16,9 @@ from xsurvey.store.ledger import Ledger
 MAPS, EVENTS = STORES
 
 
-def start(run_file):
+def start(run_file, *options):
     return psutil.Popen(
-        [*COMMAND, "run", run_file, "--workers", "2"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [*COMMAND, "run", run_file, "--workers", "2", *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
 
 
@@ -148,3 +148,31 @@ def test_a_local_cluster_listens_on_loopback_only(survey, tmp_path):
     sockets = [each for process in (driver, *driver.children()) for each in process.net_connections()]
     assert driver.wait() == 0
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+
+def test_an_interrupted_overwrite_resumes_and_spares_the_users_files(survey, tmp_path):
+    run_file = survey.copy(folder := tmp_path / "run", results=True)
+    run_file.write_text(run_file.read_text().replace("nh = 0.1", "nh = 0.2"))
+    (notes := folder / MAPS / "notes.txt").write_text("mine")
+    assert "notes.txt" in refusal("run", run_file, "--overwrite")
+    notes.unlink()
+
+    before, driver = written(folder), start(run_file, "--overwrite")
+    wait_until(lambda: list(folder.glob("results/both/maps.zarr.new/_run/*.mark")))
+    driver.kill()
+    driver.wait()
+    assert xr.open_zarr(folder / MAPS).attrs["settings"]["nh"] == 0.1
+    assert "maps.zarr.new" in succeeds("status", folder / MAPS)
+    succeeds("run", run_file, "--overwrite")
+    assert xr.open_zarr(folder / MAPS).attrs["settings"]["nh"] == 0.2
+    assert {path.parents[1] for path, time in written(folder).items() if time != before[path]} == {folder / MAPS}
+
+
+def test_a_store_that_has_lost_files_is_neither_replaced_nor_trusted(survey, tmp_path):
+    run_file = survey.copy(folder := tmp_path / "run", results=True)
+    for name in ("_run/marks", "_run/lock", "status/c.0"):
+        (folder / MAPS / name).unlink()
+    assert xr.open_zarr(folder / MAPS)["status"][:256].all()
+    assert "damaged" in xsurvey("status", folder / MAPS, "--verify").stdout
+    run_file.write_text(run_file.read_text().replace("nh = 0.1", "nh = 0.2"))
+    assert "nh was 0.1" in refusal("run", run_file)

@@ -89,3 +89,15 @@ def test_a_ccd_needs_no_training(fit, tmp_path):
     assert (maps["status"] == 0).mean() > 0.95
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(toy.pulls(maps, truth)[:, [0, 1, 2, 4]].std(axis=0), 1, atol=0.2)
+
+
+def test_a_narrow_band_does_not_match_the_wrong_lines(fit, fold, tmp_path):
+    rng = np.random.default_rng(6)
+    truth = rng.uniform([1, 0.3, 0, 100, 0.3], [3, 1, 0.5, 300, 1], (250, 5))
+    expected = fold(truth, 1e7)
+    counts, band = rng.poisson(expected), slice(1000, 1500)
+    maps = fit(toy.write_pha(tmp_path / "narrow.pha", {"COUNTS": counts}, EXPOSURE=1e7), band=(6, 7))
+    trusted = maps["status"].values == 0
+    assert trusted.sum() > 100
+    assert np.all((maps["cstat"] < cstat(counts[:, band], expected[:, band]) + 4)[trusted])
+    assert np.abs(toy.pulls(maps, truth)[trusted, 0]).max() < 5

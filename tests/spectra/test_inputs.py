@@ -77,9 +77,9 @@ def test_cubes(fit, counts, plain_fit, tmp_path, form):
         hdu.header["EXPOSURE"] = toy.EXPOSURE
         hdu.writeto(path)
     elif form == "xarray":
-        xr.Dataset({"data": (("y", "x", "pi"), cube)}, attrs={"exposure": toy.EXPOSURE}).to_zarr(
-            path, consolidated=False
-        )
+        xr.Dataset(
+            {"data": (("x", "pi", "y"), cube.transpose(1, 2, 0))}, attrs={"exposure": 2 * toy.EXPOSURE, "areascal": 0.5}
+        ).to_zarr(path, consolidated=False)
     else:
         zarr.create_array(path, data=cube, chunks=(1, 2, 300), zarr_format=2)
     maps = fit(path, exposure=toy.EXPOSURE if form == "zarr 2 array" else None)

@@ -29,16 +29,18 @@ def to_values(coordinates: np.ndarray, velocity_floor: float) -> np.ndarray:
     return np.stack([np.exp(log_kt), abundance, np.expm1(shift), velocity, np.exp(log_norm)], axis=-1)
 
 
+def coordinate_covariance(curvature: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Zero for a frozen coordinate, and huge for one that the data do not constrain."""
+    matrix = np.where(np.outer(free, free), np.nan_to_num(curvature.astype(float), posinf=0, neginf=0), 0)
+    scale = (np.abs(np.einsum("bii->bi", matrix)) + 1e-4) ** -0.5
+    scales = scale[:, :, None] * scale[:, None]
+    strengths, directions = np.linalg.eigh(np.where(np.eye(len(free), dtype=bool), 1, matrix * scales))
+    inverse = directions / np.maximum(strengths, 1e-9)[:, None] @ directions.swapaxes(1, 2)
+    return inverse * scales * np.outer(free, free)
+
+
 def coordinate_errors(curvature: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """From the covariance of the free coordinates; one that the data do not constrain gets a huge error."""
-    matrix = np.nan_to_num(curvature[:, free][:, :, free].astype(float), posinf=0, neginf=0)
-    scale = np.sqrt(np.einsum("bii->bi", matrix) + 1e-4)
-    matrix = matrix / scale[:, :, None] / scale[:, None]
-    matrix[:, np.eye(free.sum(), dtype=bool)] = 1
-    strengths, directions = np.linalg.eigh(matrix)
-    errors = np.zeros((len(curvature), len(free)))
-    errors[:, free] = np.sqrt(np.sum(directions**2 / np.maximum(strengths, 1e-9)[:, None], axis=2)) / scale
-    return errors
+    return np.sqrt(np.einsum("bii->bi", coordinate_covariance(curvature, free)))
 
 
 def to_errors(values: np.ndarray, coordinate_errors: np.ndarray, velocity_floor: float) -> np.ndarray:

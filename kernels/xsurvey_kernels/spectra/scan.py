@@ -17,6 +17,7 @@ from xsurvey_kernels.spectra.baseline import Gridded, baseline
 from xsurvey_kernels.spectra.parameters import ABUNDANCE, KT, NORM, REDSHIFT
 
 BASELINE_SIGMA = 0.12  # in ln E
+NARROW_BAND = 0.5
 PEAKS_PER_WIDTH = 3
 
 
@@ -30,6 +31,11 @@ class Patterns:
     shifts: Float[Array, " shift"]  # ln(1 + z) at each lag, one cell apart
     energies: Float[Array, " cell"]
     step: float = field(metadata={"static": True})
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the band holds so few lines that they say little of kT, and nothing is ruled out unfitted."""
+        return self.step * len(self.energies) < NARROW_BAND
 
 
 class Peaks(NamedTuple):
@@ -63,20 +69,28 @@ def scan(patterns: Patterns, spectra: Gridded, near: Float[Array, "batch 5"], th
     smooth = _baseline(spectra, patterns.energies, near[:, KT] - near[:, REDSHIFT], patterns.step)
     data = jnp.fft.rfft(jnp.stack([spectra.counts, smooth], axis=1), length).conj()
 
+    offsets = [-4, -1, 1, 4] if patterns.is_narrow else [-1, 1]
+
     def one(data: Array, near: Array) -> Peaks:
         node = jnp.argmin(jnp.abs(patterns.log_kt - near[KT]))
-        nodes = jnp.clip(node + jnp.array([-1, 1] if thorough else [0]), 0, len(patterns.log_kt) - 1)
+        nodes = jnp.clip(node + jnp.array(offsets if thorough else [0]), 0, len(patterns.log_kt) - 1)
         level = jnp.argmin(jnp.abs(jnp.sqrt(patterns.abundances) - jnp.sqrt(near[ABUNDANCE])))
         levels = jnp.arange(len(patterns.abundances)) if thorough else level[None]
         chosen = patterns.transforms[nodes[:, None], levels[None]]
-        products = chosen[..., 0, :] * data[None, None, :1] - chosen[..., 1, :] * data[None, None, 1:]
-        falls = 2 * jnp.fft.irfft(products, length)[..., : len(patterns.shifts)].max(axis=0)
+        products = chosen * data[None, None, None]
+
+        def correlations(products: Array) -> Array:
+            return jnp.fft.irfft(products, length)[..., : len(patterns.shifts)]
 
         if thorough:
-            fall, lag, best = jax.vmap(partial(_peaks, count=PEAKS_PER_WIDTH), in_axes=1)(falls)
+            # With the pattern's norm free: in a band that holds few lines, their sum is far from the baseline's.
+            matched, added = jnp.moveaxis(correlations(products), 3, 0)
+            counts, smooth_counts = data[:, 0].real
+            falls = 2 * (matched - counts * jnp.log(jnp.maximum(1 + added / smooth_counts, 0.03))).max(axis=0)
+            fall, lag, best = jax.vmap(partial(_peaks, count=PEAKS_PER_WIDTH * len(offsets) // 2), in_axes=1)(falls)
             abundance, width = patterns.abundances[best], patterns.widths[:, None]
         else:
-            fall, lag, best = _peaks(falls[0], 2)
+            fall, lag, best = _peaks(2 * correlations(products[0, 0, :, 0] - products[0, 0, :, 1]), 2)
             abundance, width = near[ABUNDANCE], patterns.widths[best]
         shift = patterns.shifts[0] + lag * patterns.step
         # The continuum fixes kT / (1 + z), so another redshift means another temperature.

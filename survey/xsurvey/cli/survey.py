@@ -107,9 +107,13 @@ def status(
 ) -> None:
     """Show how far a store has got, and what went wrong."""
     from xsurvey.store.health import store_status
+    from xsurvey.store.workspace import is_run_store, successor
 
-    health = store_status(store, verify)
-    print(f"{store}: {health.kind}, {health.state}" + ", and every checksum holds" * (verify and not health.damaged))
+    health = store_status(store := store.absolute(), verify)
+    print(
+        f"{store}: {health.kind}, {health.state}"
+        + ", and every checksum holds" * (verify and health.state == "finished")
+    )
     for stage, (done, planned) in health.stages.items():
         print(f"  {stage}: {done:,} of {planned:,} tasks done")
     faults = [f"{key} failed: {cause}" for key, cause in health.failures.items()] + [
@@ -117,6 +121,8 @@ def status(
     ]
     for fault in faults[:SHOWN] + [f"and {len(faults) - SHOWN:,} more"] * (len(faults) > SHOWN):
         print(f"  {fault}")
+    if is_run_store(successor(store)):
+        print(f"  an unfinished --overwrite is in {successor(store)}")
     if health.state not in ("finished", "running"):
         print("Run the same command again to do just what is missing.")
     raise Exit(1 if verify and health.state != "finished" else 0)

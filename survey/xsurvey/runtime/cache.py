@@ -1,14 +1,15 @@
 """The user's private cache of derived tables and compiled kernels."""
 
-import hashlib
 import os
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import joblib
 import platformdirs
+
+from xsurvey.store.provenance import code_digest
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,18 +26,6 @@ def cache_folder(name: str) -> Path | None:
         return None
     info = folder.stat()
     return folder if info.st_uid == os.getuid() and not info.st_mode & 0o022 else None
-
-
-@cache
-def _code_digest(pipeline: str) -> str:
-    """Of the code and data of one pipeline, such as `spectra`."""
-    import xsurvey_kernels
-
-    digest = hashlib.sha256()
-    for package in (Path(__file__).parents[1], Path(xsurvey_kernels.__file__).parent):
-        for path in sorted(path for kind in ("py", "npz", "json") for path in (package / pipeline).rglob(f"*.{kind}")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
 
 
 def _call(release: str, name: str, arguments: tuple, call: Callable[[], T]) -> T:
@@ -57,6 +46,6 @@ def cached_on_disk(function: Callable[P, T]) -> Callable[P, T]:
         name = f"{function.__module__}.{function.__qualname__}"
         # Joblib tells equal strings apart when they are different objects; their text is the same.
         key = (repr(args), repr(kwargs))
-        return memory.cache(_call, ignore=["call"])(_code_digest(name.split(".")[1]), name, key, compute)
+        return memory.cache(_call, ignore=["call"])(code_digest(name.split(".")[1]), name, key, compute)
 
     return cached

@@ -1,7 +1,7 @@
 """What planning a run needs of a response: its channels, their area and their resolution."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,10 @@ class Channels:
     bins: np.ndarray  # (channel, 2) keV
     area: np.ndarray  # cm^2 that a flat spectrum sees in each channel
     blur: np.ndarray  # (2, sample): energies, and the sigma of the line core in ln E
+
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        return np.argsort(np.argsort(self.numbers))
 
     def blur_at(self, energy: np.ndarray) -> np.ndarray:
         return np.interp(energy, self.blur[0], self.blur[1])

@@ -85,7 +85,14 @@ def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount) -> S
     if {"SCALE_FACTOR", "ADD_OFFSET"} & keywords.keys():
         raise XsurveyError(f"{path}: its values are packed with a scale or offset; store plain counts")
     cube = ZarrArray(path / name, array.shape, (0, 1, 2))
-    return _stack(path, cube, array.chunks, {"BUNIT": keywords.get("UNITS"), **keywords}, exposure, count)
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
+    places = {str(name).lower(): axis for axis, name in enumerate(names)}  # type: ignore[arg-type]
+    if named := {"y", "x"} <= places.keys():
+        cube = cube.transpose(places["y"], places["x"], 3 - places["y"] - places["x"])
+    if not isinstance(keywords.get("WCS", ""), str):
+        raise XsurveyError(f"{path}: its wcs attribute is not text; store WCS.to_header_string() there")
+    chunk = tuple(array.chunks[axis] for axis in cube.axes)
+    return _stack(path, cube, chunk, {"BUNIT": keywords.get("UNITS"), **keywords}, exposure, None if named else count)
 
 
 def _stack(
@@ -94,8 +101,9 @@ def _stack(
     chunk: tuple[int, ...],
     keywords: Mapping[str, Any],
     exposure: float | None,
-    count: ChannelCount,
+    count: ChannelCount | None,
 ) -> Stack:
+    """`count` is None where the axes are known."""
     unit = str(keywords.get("BUNIT") or "").strip()
     if unit.lower().removesuffix("/pixel") not in COUNT_UNITS:
         raise XsurveyError(f"{path}: its unit is {unit!r}; the C-statistic needs a cube of raw counts")
@@ -104,8 +112,19 @@ def _stack(
     seconds = keywords.get("EXPOSURE", exposure)
     if not isinstance(seconds, int | float):
         raise XsurveyError(f"{path}: has no EXPOSURE; give it with --exposure, in seconds")
-    rmf, arf = (ogip.named_file(path, keywords.get(key)) for key in ("RESPFILE", "ANCRFILE"))
-    if cube.shape[0] == count(rmf, arf) != cube.shape[2]:  # energy as the third FITS axis, as DS9 likes it
+    rmf, arf, background = (ogip.named_file(path, keywords.get(key)) for key in ogip.LINKS)
+    if count and cube.shape[0] == count(rmf, arf) != cube.shape[2]:  # energy as the third FITS axis, as DS9 likes it
         cube, chunk = cube.transpose(1, 2, 0), chunk[1:]
     region = whole(cube.shape[:2])
-    return Stack(path, region, cube, check_exposure(seconds, path), rmf, arf, chunk[:2], wcs=keywords.get("WCS"))
+    return Stack(
+        path,
+        region,
+        cube,
+        check_exposure(seconds, path),
+        rmf,
+        arf,
+        chunk[:2],
+        area_scale=float(keywords.get("AREASCAL", 1)),
+        background=background.name if background else None,
+        wcs=keywords.get("WCS"),
+    )

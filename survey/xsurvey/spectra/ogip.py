@@ -7,6 +7,8 @@ from typing import Any
 
 from xsurvey.errors import XsurveyError
 
+LINKS = ("RESPFILE", "ANCRFILE", "BACKFILE")
+
 
 def extensions(hdus: Any, *names: str) -> list[Any]:
     return [hdu for hdu in hdus[1:] if hdu.name.upper() in names]

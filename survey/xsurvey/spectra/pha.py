@@ -12,14 +12,14 @@ from xsurvey.spectra.settings import check_exposure
 from xsurvey.spectra.stack import Stack, from_rates
 from xsurvey.store.fitsfile import FitsArray
 
-LINKS = ("RESPFILE", "ANCRFILE", "BACKFILE")
-
 
 class _Table:
     """OGIP lets most things be a column or, where constant, a keyword."""
 
     def __init__(self, path: Path, plain: Path, hdu: Any) -> None:
         self.path, self.plain, self.hdu, self.names = path, plain, hdu, ogip.column_names(hdu)
+        if hdu.header["XTENSION"] != "BINTABLE":
+            raise ValueError("OGIP spectra are binary tables")
         self.data_column = next((name for name in ("COUNTS", "RATE") if name in self.names), None)
         if self.data_column is None:
             raise ValueError("it has neither COUNTS nor RATE")
@@ -70,7 +70,7 @@ def read_pha(path: Path, plain: Path, hdu: Any, exposure: float | None) -> list[
             "is_poisson": is_poisson,
         }
         stacks, start = [], 0
-        for names, run in groupby(zip(*(table.texts(link, values.shape[0]) for link in LINKS), strict=True)):
+        for names, run in groupby(zip(*(table.texts(link, values.shape[0]) for link in ogip.LINKS), strict=True)):
             rmf, arf, background = (ogip.named_file(path, name) for name in names)
             rows = slice(start, start := start + len(list(run)))
             stacks.append(Stack(path, (rows,), rmf=rmf, arf=arf, background=background and background.name, **shared))  # type: ignore[arg-type]

@@ -16,13 +16,13 @@ from xsurvey.spectra.response import ResponseFiles, read_response
 from xsurvey.spectra.settings import ModelSettings, Span
 from xsurvey.spectra.tiling import tiled
 from xsurvey_kernels.spectra.baseline import BLOCKS
+from xsurvey_kernels.spectra.batch import CELLS_PER_BIN, Problem
 from xsurvey_kernels.spectra.folding import Banded
 from xsurvey_kernels.spectra.likelihood import ExactModel, Model
 from xsurvey_kernels.spectra.parameters import ABUNDANCE, LIGHT_KM_S, VELOCITY, to_coordinates
 from xsurvey_kernels.spectra.scan import Patterns, pattern_transforms
-from xsurvey_kernels.spectra.search import CELLS_PER_BIN, Problem
 
-RESTARTS = (0, -1, 1, -2, 2, -3.5, 3.5)
+RESTART_SIGMAS, RESTART_BINS = (0.5, 1, 1.7, 2.6, 4), (0.3, 0.6, 1, 1.4)
 SCAN_ABUNDANCES = (0.15, 0.6, 2.5)
 SCAN_VELOCITIES = (100.0, 400.0, 1300.0)
 
@@ -41,7 +41,7 @@ class Folded(NamedTuple):
     exact: tuple[Banded, ...]  # as `ExactModel` takes them
     coarse_spec: TableSpec
     coarse: Banded
-    stepped: bool
+    restarts: np.ndarray
     grid: LogGrid
     to_grid: Banded
     channel_area: np.ndarray
@@ -67,16 +67,23 @@ def fold(setup: Setup) -> Folded:
 
     exact_grid, fine = model.splines(matrix, energy_bins, exact.step)
     coarse_grid, coarse = model.splines(matrix, energy_bins, exact.coarse().step)
-    rough = tiling.ROUGH
-    if stepped := _is_stepped(energy_bins, setup):
-        coarse = coarse @ regrid.gaussian(0.5 * _bin_widths(energy_bins, coarse_grid.centres) / coarse_grid.step)
+    rough, restarts = tiling.ROUGH, [(0.0, 0.0)]
+    # At the iron L lines near 1 keV, or at the lowest lines in the band.
+    (bin_width,) = _bin_widths(energy_bins, np.clip([1.0], *setup.band))
+    if bin_width > 5 * _narrowest_line(setup.settings):
+        restarts += [(sign * sigmas, 0) for sigmas in RESTART_SIGMAS for sign in (-1, 1)]
+        restarts += [(0, sign * share * bin_width) for share in RESTART_BINS for sign in (-1, 1)]
+        blur = np.maximum(
+            0.6 * _bin_widths(energy_bins, coarse_grid.centres), 0.25 * channels.blur_at(coarse_grid.centres)
+        )
+        coarse = coarse @ regrid.gaussian(blur / coarse_grid.step).T
         rough = tiling.EXACT  # a window's edge would pick up lines that are narrower than a cell
     return Folded(
         exact_spec=model.table_spec(setup.settings, exact_grid, exact),
         exact=(tiled(matrix, fine), tiled(fine.T, matrix.T, rough), tiled(to_groups @ matrix, fine, rough)),
         coarse_spec=model.table_spec(setup.settings, coarse_grid, exact.coarse()),
         coarse=tiled(to_bins @ matrix, coarse, rough),
-        stepped=stepped,
+        restarts=np.array(restarts, np.float32),
         grid=grid,
         to_grid=tiled(to_grid),
         channel_area=model.flat_response(matrix, energy_bins),
@@ -90,12 +97,11 @@ def _bin_widths(energy_bins: np.ndarray, energies: np.ndarray) -> np.ndarray:
     return np.interp(np.log(energies), edges[:-1], np.diff(edges))
 
 
-def _is_stepped(energy_bins: np.ndarray, setup: Setup) -> bool:
-    """Whether the iron L lines near 1 keV, or the lowest in the band, hop from bin to bin."""
-    slowest, fastest = setup.settings.ranges[VELOCITY]
+def _narrowest_line(settings: ModelSettings) -> float:
+    """In ln E."""
+    slowest, fastest = settings.ranges[VELOCITY]
     velocity = min(max(slowest, SCAN_VELOCITIES[0]), fastest)  # few plasmas are calmer
-    line_width = math.hypot(velocity / LIGHT_KM_S, model.IRON_THERMAL_WIDTH)
-    return bool(_bin_widths(energy_bins, np.clip([1.0], *setup.band))[0] > 5 * line_width)
+    return math.hypot(velocity / LIGHT_KM_S, model.IRON_THERMAL_WIDTH)
 
 
 def _rounded_blur(channels: Channels, grid: LogGrid) -> tuple[tuple[float, ...], ...]:
@@ -110,8 +116,7 @@ def load_problem(setup: Setup) -> tuple[Problem, Folded]:
     coarse = Model(model.plasma_table(spec), folded.coarse)
     patterns = _patterns(spec, folded.grid, folded.blur, setup.settings.ranges[ABUNDANCE])
     bounds = to_coordinates(setup.settings.bounds, spec.velocity_floor).astype(np.float32)
-    restarts = np.array(RESTARTS if folded.stepped else [0], np.float32)
-    return Problem(exact, coarse, folded.to_grid, folded.channel_area, patterns, bounds, restarts), folded  # type: ignore[arg-type]
+    return Problem(exact, coarse, folded.to_grid, folded.channel_area, patterns, bounds, folded.restarts), folded  # type: ignore[arg-type]
 
 
 @cached_on_disk

@@ -79,7 +79,7 @@ class ModelSettings:
         return self.bounds[0] < self.bounds[1]
 
     def check_band(self, band: Span) -> Span:
-        low, high = map(float, band)
+        low, high = _pair("--band", band)
         if not BAND_LIMITS[0] <= low < high <= BAND_LIMITS[1]:
             raise XsurveyError(
                 f"--band {low:g} {high:g}: give a low and then a high energy, "
@@ -118,8 +118,16 @@ def _by_name(given: Mapping[str, T], option: str) -> dict[str, T]:
     return named
 
 
+def _pair(name: str, values: Any) -> Span:
+    try:
+        low, high = map(float, values)
+    except (TypeError, ValueError):
+        raise XsurveyError(f"{name}: {values!r} is not two numbers; give a low and a high one") from None
+    return low, high
+
+
 def _span(name: str, span: Span, limits: Span) -> Span:
-    low, high = map(float, span)
+    low, high = _pair(name, span)
     if not (math.isfinite(low + high) and limits[0] <= low <= high <= limits[1]) or (name, high) == ("norm", 0):
         given = f"{low:g}" if low == high else f"{low:g}:{high:g}"
         raise XsurveyError(f"{name}={given}: out of bounds or reversed; stay within {limits[0]:.3g}:{limits[1]:.5g}")

@@ -49,7 +49,7 @@ class Stack:
         """Where the response's `chosen` channels are in this file."""
         held, wanted = self.values.shape[-1], len(channels.numbers)
         if held == wanted:
-            columns = np.argsort(np.argsort(channels.numbers))[chosen]
+            columns = channels.ranks[chosen]
         elif held < wanted and self.first_channel is not None:
             columns = channels.numbers[chosen] - self.first_channel
             if columns.min() < 0 or columns.max() >= held:

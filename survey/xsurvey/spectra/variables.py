@@ -37,6 +37,7 @@ STATISTICS = {
     "status": Variable(
         "0 for a trustworthy fit",
         dtype="uint16",
+        missing=Status.BAD_DATA.value,
         attributes={"flag_masks": list(FLAGS.values()), "flag_meanings": " ".join(FLAGS)},
     ),
 }

@@ -40,7 +40,7 @@ def judge(solution: Solution, settings: ModelSettings, velocity_floor: float) ->
     flags = {
         Status.NOT_CONVERGED: ~fits.converged | ~np.isfinite(fits.cstat),
         Status.AT_BOUND: (touches & free).any(axis=(1, 2)),
-        Status.UNCONSTRAINED: loose,
+        Status.UNCONSTRAINED: loose | solution.lopsided,
         Status.AMBIGUOUS_REDSHIFT: solution.lead < AMBIGUOUS_LEAD,
         Status.POOR_FIT: ~(fits.goodness < POOR_FIT_SIGMAS),
     }

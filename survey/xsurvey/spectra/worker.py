@@ -20,9 +20,10 @@ from xsurvey.spectra.problem import Setup, load_problem
 from xsurvey.spectra.variables import Status, map_variables
 from xsurvey.spectra.verdict import judge
 from xsurvey.store.zarr_store import write_region
+from xsurvey_kernels.spectra.batch import Problem, prepare
 from xsurvey_kernels.spectra.likelihood import Spectra
 from xsurvey_kernels.spectra.parameters import NAMES, to_coordinates
-from xsurvey_kernels.spectra.search import Problem, prepare, solve
+from xsurvey_kernels.spectra.search import solve
 
 BYTES_PER_CHANNEL = 400  # that fitting one spectrum takes on the device, with a margin of two
 

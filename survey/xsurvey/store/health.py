@@ -32,7 +32,7 @@ def store_status(store: str | PathLike[str], verify: bool = False) -> Health:
         stages[stage] = done + (key in marks), planned + 1
     failures, running = progress.get("failures", {}), _is_locked(ledger.folder / "lock")
     damaged = [name for names in ledger.damage(marks.values()).values() for name in names] if verify else []
-    if verify and not running and (marks or is_finished(path)) and not ledger.is_whole():
+    if verify and not running and (marks or is_finished(path)) and not (ledger.is_whole() and marks):
         damaged.append(f"{ledger.folder.name}/")
     states = {
         "damaged": damaged,
@@ -45,6 +45,8 @@ def store_status(store: str | PathLike[str], verify: bool = False) -> Health:
 
 
 def _is_locked(lock: Path) -> bool:
+    if not lock.exists():
+        return False
     with lock.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -68,3 +68,20 @@ def _folder_fingerprint(folder: Path) -> str:
 def software_versions() -> dict[str, str]:
     packages = ("xsurvey", "jax", "jaxlib", "flax", "numpy", "astropy", "dask", "distributed", "zarr")
     return {name: version(name) for name in packages}
+
+
+@cache
+def code_digest(part: str = "") -> str:
+    """Of xsurvey's code and tables, or of one pipeline's, such as `spectra`."""
+    import xsurvey_kernels
+
+    digest = hashlib.sha256()
+    for package in (Path(__file__).parents[1], Path(xsurvey_kernels.__file__).parent):
+        for path in sorted(path for kind in ("py", "npz", "json") for path in (package / part).rglob(f"*.{kind}")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def release() -> str:
+    """Tells apart any two checkouts, whose results should not be mixed in one store."""
+    return f"{software_versions()['xsurvey']}+{code_digest()[:8]}"

@@ -15,7 +15,7 @@ from typing import Any
 from xsurvey.errors import XsurveyError
 from xsurvey.store import zarr_store
 from xsurvey.store.ledger import FINISH, FOLDER, SCRATCH, Ledger, Mark
-from xsurvey.store.provenance import software_versions
+from xsurvey.store.provenance import release
 
 
 class NothingToDo(Exception):
@@ -27,7 +27,12 @@ def is_finished(store: Path) -> bool:
 
 
 def is_run_store(path: Path) -> bool:
-    return (path / FOLDER / "lock").is_file()
+    return any((path / FOLDER / name).is_file() for name in ("lock", "identity"))
+
+
+def successor(store: Path) -> Path:
+    """Where a finished store's replacement is made, so that the old results stay until the new are whole."""
+    return store.with_name(store.name + ".new")
 
 
 class Workspace:
@@ -39,11 +44,11 @@ class Workspace:
         self.run = ""
         self._locks: list[int] = []
         self._made: list[Path] = []
+        self._new_parents = [folder for folder in self.output.parents if not folder.exists()]
         try:
             self._hold(self.output)
-            # The old results stay until the new ones are whole.
             replacing = overwrite and is_finished(self.output)
-            self.store = self._hold(self.output.with_name(self.output.name + ".new")) if replacing else self.output
+            self.store = self._hold(successor(self.output)) if replacing else self.output
         except BaseException:
             self.close()
             raise
@@ -70,26 +75,44 @@ class Workspace:
         """Take up the work done so far, if it was for the same inputs and settings. Call once they are checked."""
         self.attributes.update(identity)
         record = json.loads(json.dumps({"kind": self.kind, **identity}))
-        self.run = hashlib.sha256(json.dumps(dict(_leaves(record)), sort_keys=True).encode()).hexdigest()[:16]
+        self.run = _digest(record)
+        if self.store != self.output:
+            if self._is_this_run(Ledger(self.output), same_release=True):
+                # So that rerunning an interrupted survey does not start again on the stores that it finished.
+                raise NothingToDo(Ledger(self.output).marks()[FINISH].result)
+            _check_holds_nothing_else(self.output)
+        elif self._is_this_run(self.ledger, same_release=False):
+            raise NothingToDo(self.ledger.marks()[FINISH].result)
+
         marks, earlier = self.ledger.marks(), self.ledger.read("identity")
-        if any(mark.run != self.run for mark in marks.values()):
-            self._start_over(_changes(earlier["identity"], record) if earlier else "its inputs or settings")
+        runs = {mark.run for mark in marks.values()}
+        if not marks and is_finished(self.store):
+            runs = {_digest(earlier["identity"]) if earlier else "unknown"}
+        if runs - {self.run}:
+            self._start_over(_changes(earlier["identity"], record) if earlier else "its record is damaged")
+            marks = {}
+        elif marks and earlier and earlier["release"] != release():
+            self._start_over(f"xsurvey was {earlier['release']}, now {release()}")
             marks = {}
         if self._rehearsal:
             raise NothingToDo
         damage = self.ledger.damage(marks.values())
-        if FINISH in marks and not damage and self.ledger.is_whole() and self.store == self.output:
-            raise NothingToDo(marks[FINISH].result)
-        if marks and earlier and earlier["version"] != software_versions()["xsurvey"]:
-            self._start_over(f"xsurvey was {earlier['version']}, now {software_versions()['xsurvey']}")
-            marks = {}
         self._made.clear()
-        (self.store / "zarr.json").unlink(missing_ok=True)
         self.marks = {key: mark for key, mark in marks.items() if key not in damage and key != FINISH}
+        (self.store / "zarr.json").unlink(missing_ok=True)
         if not self.marks:
             self._clear()
-        self.ledger.write("identity", {"version": software_versions()["xsurvey"], "identity": record})
+        self.ledger.write("identity", {"release": release(), "identity": record})
         self.ledger.gather(self.marks)
+
+    def _is_this_run(self, ledger: Ledger, same_release: bool) -> bool:
+        """Finished, and whole."""
+        marks = ledger.marks()
+        if FINISH not in marks or marks[FINISH].run != self.run or not ledger.is_whole():
+            return False
+        return (not same_release or ledger.read("identity")["release"] == release()) and not ledger.damage(
+            marks.values()
+        )
 
     def _start_over(self, changes: str) -> None:
         if not self._overwrite:
@@ -117,11 +140,24 @@ class Workspace:
         """Lets go. A run that never began leaves nothing behind."""
         for path in self._made:
             shutil.rmtree(path, ignore_errors=True)
+        for folder in self._new_parents:
+            with suppress(OSError):  # unless it is empty
+                folder.rmdir()
         if self._locks and hasattr(self, "scratch") and is_finished(self.store):
             shutil.rmtree(self.scratch, ignore_errors=True)
         while self._locks:
             with suppress(OSError):
                 os.close(self._locks.pop())
+
+
+def _digest(record: Any) -> str:
+    return hashlib.sha256(json.dumps(dict(_leaves(record)), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _check_holds_nothing_else(store: Path) -> None:
+    for path in store.iterdir():
+        if not (path.name in (FOLDER, "zarr.json") or path.name.startswith(".") or (path / "zarr.json").exists()):
+            raise XsurveyError(f"{path}: is not part of the store round it, and would be lost with it; move it out")
 
 
 def _seal(
@@ -131,7 +167,9 @@ def _seal(
     shutil.rmtree(store / SCRATCH, ignore_errors=True)
     for path in [*store.rglob("*.partial"), *ledger.folder.glob("progress")]:
         path.unlink(missing_ok=True)
-    files = sorted(path for path in store.glob("*/*") if path.parent != ledger.folder)
+    files = sorted(
+        path for array in store.glob("*/zarr.json") if array.parent != ledger.folder for path in array.parent.iterdir()
+    )
     with ThreadPoolExecutor(16) as pool:  # Zarr does not; all at once, the disk waits only once
         list(pool.map(_make_durable, files))
     zarr_store.finish_store(store, kind, attributes, groups=[FOLDER])

@@ -25,6 +25,7 @@ class Variable:
     units: str | None = None
     dtype: str = "float64"
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    missing: int = 0  # what a lost chunk of integers reads as
 
 
 def add_variables(
@@ -33,14 +34,16 @@ def add_variables(
     """Writes the arrays' metadata, and leaves alone any chunks that they already have."""
     for name, variable in variables.items():
         attributes = {"long_name": variable.meaning} | ({"units": variable.units} if variable.units else {})
-        metadata = _array_metadata(variable.dtype, tuple(sizes.items()), chunks)
+        metadata = _array_metadata(variable.dtype, variable.missing, tuple(sizes.items()), chunks)
         (path / name).mkdir(parents=True, exist_ok=True)
         described = {**metadata, "attributes": {**attributes, **variable.attributes}}
         write_whole(path / name / "zarr.json", json.dumps(described, indent=1).encode())
 
 
 @lru_cache
-def _array_metadata(dtype: str, sizes: tuple[tuple[str, int], ...], chunks: tuple[int, ...]) -> dict[str, Any]:
+def _array_metadata(
+    dtype: str, missing: int, sizes: tuple[tuple[str, int], ...], chunks: tuple[int, ...]
+) -> dict[str, Any]:
     import zarr
     from zarr.codecs import Crc32cCodec, ZstdCodec
 
@@ -50,7 +53,7 @@ def _array_metadata(dtype: str, sizes: tuple[tuple[str, int], ...], chunks: tupl
         shape=tuple(size for _, size in sizes),
         chunks=chunks,
         dtype=dtype,
-        fill_value=np.nan if np.dtype(dtype).kind == "f" else 0,
+        fill_value=np.nan if np.dtype(dtype).kind == "f" else missing,
         dimension_names=tuple(name for name, _ in sizes),
         chunk_key_encoding={"name": "default", "separator": "."},  # no folder for every row of chunks
         compressors=[ZstdCodec(level=1), Crc32cCodec()],  # the default codecs miss a flipped bit
