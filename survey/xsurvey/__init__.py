@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 from xsurvey.errors import XsurveyError
 
 if TYPE_CHECKING:
+    from xsurvey.frames.evaluate import evaluate_filters as evaluate_filters
+    from xsurvey.frames.particles import simulate_particles as simulate_particles
     from xsurvey.frames.pipeline import filter_frames as filter_frames
     from xsurvey.frames.simulate import simulate_frames as simulate_frames
+    from xsurvey.frames.train import train_filter as train_filter
     from xsurvey.spectra.pipeline import map_spectra as map_spectra
     from xsurvey.spectra.simulate import expected_counts as expected_counts
     from xsurvey.spectra.simulate import simulate_spectra as simulate_spectra
@@ -19,13 +22,16 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `xsurvey --help` does not wait for JAX.
 _MODULES = {
     "Status": "spectra.variables",
+    "evaluate_filters": "frames.evaluate",
     "expected_counts": "spectra.simulate",
     "filter_frames": "frames.pipeline",
     "map_spectra": "spectra.pipeline",
     "run_survey": "survey",
     "simulate_frames": "frames.simulate",
+    "simulate_particles": "frames.particles",
     "simulate_spectra": "spectra.simulate",
     "store_status": "store.health",
+    "train_filter": "frames.train",
     "train_network": "spectra.train",
 }
 __all__ = ["XsurveyError"]

@@ -7,6 +7,7 @@ from typer import Option
 
 from xsurvey.cli import options as shared
 from xsurvey.cli.display import progress_bar
+from xsurvey.cli.frames import show_events_summary
 from xsurvey.cli.spectra import show_summary
 
 
@@ -16,14 +17,20 @@ def demo(
     workers: shared.Workers = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
-    """Simulate an observation of a galaxy cluster, map it, and plot the maps beside the truth."""
+    """Simulate a galaxy cluster and map it, then simulate detector frames and filter them; both with pictures."""
+    from xsurvey.frames import demo as frames
     from xsurvey.runtime.execution import Execution
     from xsurvey.spectra import demo as spectra
 
-    folder = output.expanduser().resolve()
+    folder, execution = output.expanduser().resolve(), Execution(workers)
     with progress_bar("Simulating") as progress:
         spectra.observe(folder, size, overwrite, progress)
     with progress_bar("Fitting") as progress:
-        summary = spectra.analyse(folder, Execution(workers), overwrite, progress)
+        summary = spectra.analyse(folder, execution, overwrite, progress)
     show_summary(folder / spectra.MAPS, summary)
     print(f"{folder / spectra.PICTURE}: the fitted maps beside the truth")
+
+    with progress_bar("Filtering") as progress:
+        summary = frames.run(folder, execution, overwrite, progress)
+    show_events_summary(folder / frames.EVENTS, summary)
+    print(f"{folder / frames.PICTURE}: one frame with its windows, pixel probabilities and verdicts")
