@@ -1,9 +1,11 @@
 """Whole-command speed and memory of `xsurvey frames filter`, beside a scipy.ndimage event finder.
 
-python benchmarks/frames.py [--cores 2] [--frames 1000000] [--dense-frames 12000]
+python benchmarks/frames.py [--cores 2] [--frames 1000000] [--dense-frames 10000]
 """
 
 import argparse
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +24,7 @@ def measure(*arguments):
     """Seconds, and the peak resident memory in MB of the command's largest process."""
     import psutil
 
+    os.sync()  # so that writing the input is not timed
     start, peak = time.perf_counter(), 0
     command = [sys.executable, *map(str, arguments)]
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
@@ -71,11 +74,13 @@ def main(folder, cores, frames, dense_frames):
         return rate
 
     def filtering(path, *options):
-        """The best of two, so that kernels come from the compilation cache."""
-        return [xsurvey("filter", path, "-o", folder / "events.zarr", "--workers", cores, *options) for _ in range(2)]
+        """Twice, so that the better run takes its kernels from the compilation cache."""
+        for _ in range(2):
+            shutil.rmtree(folder / "events.zarr", ignore_errors=True)  # or the command would find its work done
+            yield xsurvey("filter", path, "-o", folder / "events.zarr", "--workers", cores, *options)
 
     print(f"{'':28}{'frames':>12}{'seconds':>9}{'frames/s':>12}{'x WFI':>9}{'peak MB':>9}")
-    for method, count in (("context", frames), ("sac", frames), ("cascade", frames // 10)):
+    for method, count in (("context", frames), ("cascade", frames // 10)):
         xsurvey("simulate", "-n", count, "-o", folder / "pixels.fits")
         report(f"pixel list, {method}", count, filtering(folder / "pixels.fits", "--method", method))
     cube = folder / "cube.fits"
@@ -91,7 +96,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--frames", type=int, default=1_000_000)
-    parser.add_argument("--dense-frames", type=int, default=12_000, help="each takes 0.5 MB of $TMPDIR")
+    parser.add_argument("--dense-frames", type=int, default=10_000, help="each takes 0.5 MB of $TMPDIR")
     parser.add_argument("--peer", type=Path, help="only run the scipy.ndimage finder, on this cube")
     options = parser.parse_args()
     if options.peer:

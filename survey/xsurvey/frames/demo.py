@@ -7,6 +7,7 @@ import numpy as np
 
 from xsurvey.frames.cascade import CascadeScorer
 from xsurvey.frames.methods import Method, scorer
+from xsurvey.frames.nearby import Points, nearest_distance
 from xsurvey.frames.pipeline import events_job
 from xsurvey.frames.pixels import Layout, Pixels, take
 from xsurvey.frames.plots import Window, plot_frame
@@ -57,9 +58,13 @@ def _draw(scene: Scene, events: dict[str, np.ndarray], is_particle: np.ndarray) 
     valid, frame = np.flatnonzero(events["valid"]), events["frame"]
     close = next(cascade.classified(scene, rates, valid, 1))
     centres = valid[close.windows]
-    xrays_kept = np.bincount(frame, events["keep"] & ~is_particle)[frame[centres]]
-    central = np.maximum(abs(events["x"] - 256), abs(events["y"] - 256)) < 128
-    best = np.lexsort((close.centre, np.minimum(xrays_kept, 3), (central & is_particle & ~events["keep"])[centres]))[-1]
+    points = Points(frame[valid], *scene.true_position(valid))
+    cramped = nearest_distance(points, points, own=np.arange(len(valid))) < 110  # their labels would overlap
+    xrays_kept = np.bincount(frame, events["keep"] & ~is_particle) * ~np.isin(
+        np.arange(frame[-1] + 1), frame[valid[cramped]]
+    )
+    caught = is_particle & ~events["keep"] & (np.maximum(abs(events["x"] - 256), abs(events["y"] - 256)) < 160)
+    best = np.lexsort((close.centre, np.minimum(xrays_kept[frame[centres]], 2), caught[centres]))[-1]
     (images,) = cascade.images(scene, valid, close.others, close.windows[[best]], 1)
 
     here, x, y = frame == frame[centres[best]], events["x"], events["y"]

@@ -65,7 +65,7 @@ def evaluate_filters(
 
     Returns, for each method, the share of valid particle events removed against the share of X-rays lost, and
     both against energy at one `loss`. `output` is a picture of them; the numbers go beside it as JSON.
-    `singles` counts only single-pixel events. Events on the border are never valid, so never count.
+    `singles` counts only single-pixel events. Only valid events of 0.3-10 keV count, so none on the border.
     """
     check_range("--frames", frames, 1000, MOST_FRAMES)
     check_range("--loss", loss, 1e-4, 0.5)
@@ -138,10 +138,11 @@ def run_trial(trial: Trial) -> Done:
     examples = draw_examples(library, planted, trial.conditions, trial.frames, thresholds, random)
     tables = []
     for (scene, _, events), group in ((examples.xrays, None), (examples.particles, examples.thrown)):
-        counted = (scene.events.pattern[events] == 0) | (not trial.singles)
+        energy, (low, high) = scene.events.energy[events], trial.conditions.energies
+        counted = ((scene.events.pattern[events] == 0) | (not trial.singles)) & (energy >= low) & (energy <= high)
         scores = [scorer(method)(scene, examples.rates, events[counted]) for method in trial.methods]
         groups = np.zeros(counted.sum()) if group is None else group[counted]
-        tables.append(np.column_stack([groups, scene.events.energy[events[counted]], *scores]))
+        tables.append(np.column_stack([groups, energy[counted], *scores]))
     return Done(tables)
 
 
