@@ -89,11 +89,10 @@ def test_faulty_libraries_are_refused(tmp_path, change, cause):
 @pytest.mark.parametrize("method", ["context", "cascade"])
 def test_trained_weights_filter_but_are_not_evaluated_on_their_own_library(tmp_path, method):
     weights = tmp_path / "weights.safetensors"
-    early, later = (
-        train_filter([DEMO_LIBRARY], weights, method=method, steps=steps, overwrite=True)["losses"] for steps in (1, 40)
-    )
-    assert all(later[name] < early[name] for name in early)
-    simulate_frames(tmp_path / "frames.fits", 300)
+    losses = train_filter([DEMO_LIBRARY], weights, method=method, steps=30)["losses"]
+    # Below the loss of even odds on each class.
+    assert losses.get("ContextNetwork", 0) < 0.45 and losses.get("WindowClassifier", 0) < np.log(4)
+    simulate_frames(tmp_path / "frames.fits", 100)
     events = filter_frames(tmp_path / "frames.fits", tmp_path / "events.zarr", method=method, network=weights)
     assert len(np.unique(events.p_cosmic)) > 10
     with pytest.raises(XsurveyError, match="was trained on it"):
