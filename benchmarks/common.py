@@ -1,5 +1,6 @@
 """What the benchmarks share: a stopwatch that also watches memory, and a Hitomi-sized response."""
 
+import os
 import subprocess
 import sys
 import time
@@ -12,10 +13,13 @@ from xsurvey.spectra.instruments import gaussian_response, write_response
 NH, EXPOSURE = 0.138, 1e6
 
 
-def timed(*arguments):
+def timed(*arguments, program=("-m", "xsurvey"), cores=None):
     """Of one xsurvey command: seconds, and the peak GB of the driver and of any one worker."""
-    command, peaks = [sys.executable, "-m", "xsurvey", *map(str, arguments)], {}
+    command, peaks = [sys.executable, *program, *map(str, arguments)], {}
+    os.sync()  # so that writing the input is not timed
     began, driver = time.perf_counter(), psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    if cores:
+        driver.cpu_affinity(driver.cpu_affinity()[:cores])
     while True:
         try:
             for process in (driver, *driver.children()):

@@ -1,6 +1,8 @@
 """Time, memory and files against the size of the job and the number of workers, and what the driver costs.
 
 python benchmarks/scaling.py FOLDER [cube] [frames] [driver]        needs no outside data
+
+The first run of each kind fills the cache.
 """
 
 import json
@@ -24,12 +26,12 @@ from xsurvey.store.zarr_store import add_variables
 FRAMES = 1_000_000
 
 
-def report(label, items, store, workers, *command):
+def report(label, items, store, workers, cores, *command):
     shutil.rmtree(store, ignore_errors=True)
-    seconds, driver, worker = timed(*command, "--workers", workers, "-o", store)
+    seconds, driver, worker = timed(*command, "--workers", workers, "-o", store, cores=cores)
     files = sum(path.is_file() for path in store.rglob("*"))
     print(
-        f"{label}: {items:,} on {workers} workers: {seconds:.1f} s, {items / seconds:,.0f}/s, "
+        f"{label}: {items:,} on {workers} workers and {cores} cores: {seconds:.1f} s, {items / seconds:,.0f}/s, "
         f"driver {driver:.2f} GB, worker {worker:.2f} GB, {files} files",
         flush=True,
     )
@@ -58,9 +60,9 @@ def seed_cube(folder):
 def cube(folder):
     seed, options = seed_cube(folder)
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
-    for label, rows, workers in (("warm-up", 4, 2), ("cube", 36, 2), ("cube", 360, 2), ("cube", 360, 1)):
+    for rows, *size in ((4, 2, 2), (36, 2, 2), (360, 2, 2), (360, 1, 2), (360, 1, 1)):
         store = repeated(seed, folder / "cube.zarr", rows)
-        report(label, rows * 250, folder / "maps.zarr", workers, "spectra", "map", store, "--band", 1.8, 9, *flags)
+        report("cube", rows * 250, folder / "maps.zarr", *size, "spectra", "map", store, "--band", 1.8, 9, *flags)
 
 
 def frames(folder):
@@ -75,8 +77,8 @@ def frames(folder):
                 hdus[1].data["FRAME"] += FRAMES
                 hdus[1].data["TIME"] += FRAMES * hdus[0].header["FRAMETIM"]
                 hdus[:2].writeto(file, overwrite=True)
-    for label, count, workers in (("warm-up", 1, 2), ("frames", 8, 2), ("frames", 8, 1), ("frames", 80, 2)):
-        report(label, count * FRAMES, folder / "events.zarr", workers, "frames", "filter", *files[:count])
+    for count, *size in ((1, 2, 2), (8, 2, 2), (8, 1, 2), (80, 2, 2)):
+        report("frames", count * FRAMES, folder / "events.zarr", *size, "frames", "filter", *files[:count])
 
 
 def driver(folder):

@@ -63,7 +63,6 @@ def main():
     case = (str(folder), options.instrument, options.exposure)
     folder.mkdir(parents=True, exist_ok=True)
     wait(start_peer(options.python, "make", *case, options.spectra))
-    os.sync()
 
     shares = np.arange(cores * options.peer_fits).reshape(cores, -1).tolist()
     wait(*[start_peer(options.python, "fit", *case, rows) for rows in shares])

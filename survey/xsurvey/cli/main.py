@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 from typing import Annotated
@@ -36,6 +37,7 @@ def _options(
 def main() -> None:
     # A queue's SIGTERM then unwinds as Ctrl-C does, and unfinished output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")  # it logs the closing of a cluster as a fault
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there any point in collecting at the end
     try:

@@ -60,7 +60,9 @@ def open_plain_fits(path: Path, name: Path) -> Iterator["HDUList"]:
             hdus = fits.open(file, lazy_load_hdus=False)
         except _DAMAGE as error:
             raise _damaged(name, error) from error
-        end, size = hdus[-1].fileinfo()["datLoc"] + hdus[-1].size, path.stat().st_size
+        # Missing padding is harmless. The `size` of a tile-compressed image is that of the unpacked one.
+        last, size = hdus[-1].fileinfo(), path.stat().st_size
+        end = last["datLoc"] + (last["datSpan"] if isinstance(hdus[-1], fits.CompImageHDU) else hdus[-1].size)
         file.seek(end + -end % 2880)
         if end > size or file.read(8) == b"XTENSION":
             raise _damaged(name, f"truncated at {size:,} bytes")
