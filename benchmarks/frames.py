@@ -15,30 +15,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from common import timed
 
 GAIN = 5.0
 WFI_FRAMES_A_SECOND = 800
 
 
-def measure(*arguments):
-    """Seconds, and the peak resident memory in MB of the command's largest process."""
-    import psutil
-
-    os.sync()  # so that writing the input is not timed
-    start, peak = time.perf_counter(), 0
-    command = [sys.executable, *map(str, arguments)]
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, *(member.memory_info().rss for member in (process, *process.children())))
-        time.sleep(0.05)
-    if process.returncode:
-        sys.exit(process.stderr.read().decode())
-    return time.perf_counter() - start, peak / 1e6
-
-
 def xsurvey(*arguments):
-    return measure("-m", "xsurvey", "frames", *arguments, "--overwrite")
+    return timed("frames", *arguments, "--overwrite")
 
 
 def ndimage_share(path, part, parts):
@@ -65,10 +49,10 @@ def ndimage_finder(path, cores):
 
 def main(folder, cores, frames, dense_frames):
     def report(label, count, runs):
-        seconds, memory = min(runs)
+        seconds, *memory = min(runs)
         rate = count / seconds
         print(
-            f"{label:28}{count:>12,}{seconds:>9.1f}{rate:>12,.0f}{rate / WFI_FRAMES_A_SECOND:>9.1f}{memory:>9.0f}",
+            f"{label:28}{count:>12,}{seconds:>9.1f}{rate:>12,.0f}{rate / WFI_FRAMES_A_SECOND:>9.1f}{max(memory):>9.2f}",
             flush=True,
         )
         return rate
@@ -79,7 +63,7 @@ def main(folder, cores, frames, dense_frames):
             shutil.rmtree(folder / "events.zarr", ignore_errors=True)  # or the command would find its work done
             yield xsurvey("filter", path, "-o", folder / "events.zarr", "--workers", cores, *options)
 
-    print(f"{'':28}{'frames':>12}{'seconds':>9}{'frames/s':>12}{'x WFI':>9}{'peak MB':>9}")
+    print(f"{'':28}{'frames':>12}{'seconds':>9}{'frames/s':>12}{'x WFI':>9}{'peak GB':>9}")
     for method, count in (("context", frames), ("cascade", frames // 10)):
         xsurvey("simulate", "-n", count, "-o", folder / "pixels.fits")
         report(f"pixel list, {method}", count, filtering(folder / "pixels.fits", "--method", method))
@@ -87,7 +71,7 @@ def main(folder, cores, frames, dense_frames):
     xsurvey("simulate", "-n", dense_frames, "--gain", GAIN, "--noise", 3, "--diffusion", 0.1, "-o", cube)
     ours = report("dense 512x512, context", dense_frames, filtering(cube, "--gain", GAIN))
     peer = report(
-        "dense 512x512, ndimage", dense_frames, [measure(__file__, "--cores", cores, "--peer", cube) for _ in range(2)]
+        "dense 512x512, ndimage", dense_frames, [timed("--cores", cores, "--peer", cube, program=[__file__]) for _ in range(2)]
     )
     print(f"Dense frames: {ours / peer:.1f} times scipy.ndimage on {cores} cores")
 

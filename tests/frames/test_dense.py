@@ -67,12 +67,7 @@ def as_zarr(folder, frames):
     return folder / "cube.zarr"
 
 
-FPACK = pytest.param(
-    as_fpack, marks=pytest.mark.xfail(reason="open_plain_fits takes a last, compressed HDU for a truncated one")
-)
-
-
-@pytest.mark.parametrize("form", [as_cube, as_gzip, as_files, as_extensions, FPACK, as_zarr])
+@pytest.mark.parametrize("form", [as_cube, as_gzip, as_files, as_extensions, as_fpack, as_zarr])
 def test_every_form_gives_the_true_events(tmp_path, form):
     events = run(form(tmp_path, read_out()), tmp_path)
     assert_events(events)
