@@ -32,10 +32,17 @@ def wait(*processes):
 
 def report_accuracy(maps, truth, above_truth, sherpa):
     values, errors = (np.array([maps[name + end][: len(truth)] for name in NAMES]).T for end in ("", "_err"))
-    pulls, cstat = (values - truth) / errors, maps["cstat"].values[: len(truth)]
+    trusted = maps["status"].values[: len(truth)] == 0
+    errors = np.where(trusted[:, None], errors, np.nan)
+    pulls, cstat = ((values - truth) / errors)[trusted], maps["cstat"].values[: len(truth)]
     print(f"status 0: {float((maps['status'] == 0).mean()):.1%}")
     print(f"fits that XSPEC finds worse than the truth: {np.sum(~(above_truth < 0))} of {len(truth)}")
-    print("pull width ", pulls.std(axis=0).round(2), "\npull median", np.median(pulls, axis=0).round(2))
+    print(
+        "of those with status 0:\npull width ",
+        pulls.std(axis=0).round(2),
+        "\npull median",
+        np.median(pulls, axis=0).round(2),
+    )
     theirs, spread = (
         np.array([[fit[part][name] for name in NAMES] for fit in sherpa], float) for part in ("value", "error")
     )
