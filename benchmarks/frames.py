@@ -4,14 +4,9 @@ python benchmarks/frames.py [--cores 2] [--frames 1000000] [--dense-frames 10000
 """
 
 import argparse
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +66,9 @@ def main(folder, cores, frames, dense_frames):
     xsurvey("simulate", "-n", dense_frames, "--gain", GAIN, "--noise", 3, "--diffusion", 0.1, "-o", cube)
     ours = report("dense 512x512, context", dense_frames, filtering(cube, "--gain", GAIN))
     peer = report(
-        "dense 512x512, ndimage", dense_frames, [timed("--cores", cores, "--peer", cube, program=[__file__]) for _ in range(2)]
+        "dense 512x512, ndimage",
+        dense_frames,
+        [timed("--cores", cores, "--peer", cube, program=[__file__]) for _ in range(2)],
     )
     print(f"Dense frames: {ours / peer:.1f} times scipy.ndimage on {cores} cores")
 
