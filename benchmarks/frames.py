@@ -65,11 +65,8 @@ def main(folder, cores, frames, dense_frames):
     cube = folder / "cube.fits"
     xsurvey("simulate", "-n", dense_frames, "--gain", GAIN, "--noise", 3, "--diffusion", 0.1, "-o", cube)
     ours = report("dense 512x512, context", dense_frames, filtering(cube, "--gain", GAIN))
-    peer = report(
-        "dense 512x512, ndimage",
-        dense_frames,
-        [timed("--cores", cores, "--peer", cube, program=[__file__]) for _ in range(2)],
-    )
+    runs = [timed("--cores", cores, "--peer", cube, program=[__file__]) for _ in range(2)]
+    peer = report("dense 512x512, ndimage", dense_frames, runs)
     print(f"Dense frames: {ours / peer:.1f} times scipy.ndimage on {cores} cores")
 
 
