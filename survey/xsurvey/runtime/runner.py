@@ -38,6 +38,7 @@ class _Run:
     def __init__(self, job: Job, overwrite: bool, progress: Progress, stack: ExitStack) -> None:
         self.progress = progress
         self.outcome: Outcome | None = None
+        self._reported = (0, 0)
         self.tasks: dict[str, Task] = {}
         self.waiting: set[str] = set()
         self.failures: dict[str, Exception] = {}
@@ -101,8 +102,10 @@ class _Run:
                 self._report()
 
     def _report(self) -> None:
-        if total := sum(task.items for task in self.tasks.values()):
-            self.progress(sum(task.items for key, task in self.tasks.items() if key in self.workspace.marks), total)
+        done = sum(task.items for key, task in self.tasks.items() if key in self.workspace.marks)
+        if (state := (done, sum(task.items for task in self.tasks.values()))) != self._reported:
+            self._reported = state
+            self.progress(*state)
 
     def _record(self) -> None:
         """For `xsurvey status`."""
