@@ -44,7 +44,9 @@ class GridSimulator:
         self._velocity_floor = sampling.velocity_floor
 
     def examples(self, values: np.ndarray, exposure: np.ndarray) -> tuple[Gridded, Any]:
-        rates = np.asarray(count_rates(self._model, to_coordinates(values, self._velocity_floor)))
+        # In parts, since a CPU spends longer mapping the scratch memory of a whole batch than filling it.
+        parts = np.array_split(to_coordinates(values, self._velocity_floor), -(-len(values) // 32))
+        rates = np.concatenate([count_rates(self._model, part) for part in parts])
         exposure = exposure.astype(np.float32)
         spectra = Gridded(rates * exposure, self._area * exposure)  # type: ignore[arg-type]
         return spectra, to_coordinates(values, VELOCITY_FLOOR).astype(np.float32)
