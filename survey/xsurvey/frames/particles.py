@@ -71,7 +71,7 @@ def simulate_particles(
 def geant4_environment(data: PathArgument | None = None) -> dict[str, str]:
     """Where the data sets are. Geant4 starts a download of its own unless it is told of each."""
     if find_spec("geant4_pybind") is None:
-        raise XsurveyError("Geant4 is not installed; run: pip install 'xsurvey[geant4]'")
+        raise XsurveyError("Geant4 is not installed; install xsurvey with the `geant4` extra")
     named = data or os.environ.get("GEANT4_DATA_DIR")
     folder = Path(named or Path.home() / ".geant4_pybind").expanduser().absolute()
     environment = {"GEANT4_DATA_DIR": str(folder)}
