@@ -1,7 +1,7 @@
 """What a user can set when filtering frames. The defaults are for the Athena WFI."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 
 from xsurvey.errors import XsurveyError
@@ -49,6 +49,3 @@ class Thresholds:
         if split is None:
             split = min(max(cls.split, 4 * noise), event)
         return cls(event, split, mip, (band[0], band[1]))
-
-    def up_to(self, energy: float) -> "Thresholds":
-        return replace(self, mip=energy, band=(self.band[0], energy))

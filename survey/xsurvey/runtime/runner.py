@@ -1,7 +1,6 @@
 """Drives any number of jobs through their stages on one pool of workers."""
 
 import resource
-import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
@@ -98,8 +97,7 @@ class _Run:
             self._record()
         else:
             self.workspace.marks[key] = outcome
-            if key != FINISH:
-                self._report()
+            self._report()
 
     def _report(self) -> None:
         done = sum(task.items for key, task in self.tasks.items() if key in self.workspace.marks)
@@ -111,9 +109,7 @@ class _Run:
         """For `xsurvey status`."""
         failures = {key: f"{type(error).__name__}: {error}" for key, error in self.failures.items()}
         with suppress(OSError):  # the failure may be a full disk
-            self.workspace.ledger.write(
-                "progress", {"tasks": list(self.tasks), "failures": failures, "time": time.time()}
-            )
+            self.workspace.ledger.write("progress", {"tasks": list(self.tasks), "failures": failures})
 
 
 def run_jobs(
