@@ -9,10 +9,11 @@ from typing import Annotated
 
 import typer
 
-from xsurvey.cli import demo, frames, spectra, survey
+from xsurvey.cli import demo, frames, networks, spectra, survey
 from xsurvey.errors import XsurveyError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+spectra.app.add_typer(networks.app)
 app.add_typer(spectra.app, name="spectra")
 app.add_typer(frames.app, name="frames")
 for command in (demo.demo, survey.init, survey.run, survey.submit, survey.status):

@@ -125,6 +125,7 @@ def _stack(
         arf,
         chunk[:2],
         area_scale=float(keywords.get("AREASCAL", 1)),
-        background=background.name if background else None,
+        background=background,
+        back_scale=float(keywords.get("BACKSCAL", 1)),
         wcs=keywords.get("WCS"),
     )

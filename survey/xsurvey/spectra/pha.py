@@ -65,6 +65,7 @@ def read_pha(path: Path, plain: Path, hdu: Any, exposure: float | None) -> list[
             "first_channel": int(numbers.min()) if hdu.header.get("DETCHANS", 0) > len(numbers) else None,
             "order": None if np.all(np.diff(numbers) == 1) else np.argsort(numbers),
             "area_scale": table.number("AREASCAL", 1),
+            "back_scale": table.number("BACKSCAL", 1),
             "quality": table.number("QUALITY", 0),
             "is_rate": is_rate,
             "is_poisson": is_poisson,
@@ -73,7 +74,7 @@ def read_pha(path: Path, plain: Path, hdu: Any, exposure: float | None) -> list[
         for names, run in groupby(zip(*(table.texts(link, values.shape[0]) for link in ogip.LINKS), strict=True)):
             rmf, arf, background = (ogip.named_file(path, name) for name in names)
             rows = slice(start, start := start + len(list(run)))
-            stacks.append(Stack(path, (rows,), rmf=rmf, arf=arf, background=background and background.name, **shared))  # type: ignore[arg-type]
+            stacks.append(Stack(path, (rows,), rmf=rmf, arf=arf, background=background, **shared))  # type: ignore[arg-type]
     return stacks
 
 

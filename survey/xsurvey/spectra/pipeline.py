@@ -14,9 +14,10 @@ from xsurvey.runtime.job import Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
-from xsurvey.spectra.inputs import Responses, Source, read_inputs
+from xsurvey.spectra.inputs import Source, read_inputs
 from xsurvey.spectra.network import NetworkFile
 from xsurvey.spectra.plan import Fitting, lay_out
+from xsurvey.spectra.responses import Responses
 from xsurvey.spectra.settings import FIT_RANGES, ModelSettings, PathArgument, Span
 from xsurvey.spectra.variables import FLAGS, KIND, map_variables
 from xsurvey.store import zarr_store
@@ -127,7 +128,7 @@ def maps_job(
         workspace.begin({
             "settings": {**settings.record(), **choices},
             "inputs": [file.record() for file in files],
-            "responses": [response.record() for response in responses.channels],
+            "responses": responses.record(),
             "network": weights.file.record(),
         })  # fmt: skip
         if wcs := sources[0].stack.wcs:
@@ -161,5 +162,5 @@ def _checked_band(
         network.check(channels, band, settings)
     chosen = {files: channels.in_band(band) for files, channels in responses.channels.items()}
     for source in sources:
-        source.stack.columns(responses.channels[source.response], chosen[source.response])
+        source.stack.columns(responses.channels[source.response.reference], chosen[source.response.reference])
     return band

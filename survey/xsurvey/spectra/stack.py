@@ -22,6 +22,14 @@ class Sliceable(Protocol):
 
 
 @dataclass(frozen=True)
+class Throughput:
+    """What multiplies a spectrum's counts from the sky but not its background: pixels in a bin, and vignetting."""
+
+    energies: np.ndarray  # keV, rising; factors are linear between them and constant beyond, so one stands for all
+    factors: Sliceable  # (spectrum, energy) or (y, x, energy)
+
+
+@dataclass(frozen=True)
 class Stack:
     """Arrays are (spectrum, channel) or (y, x, channel); a channel axis of length 1 stands for all."""
 
@@ -38,7 +46,11 @@ class Stack:
     quality: Sliceable | float = 0.0
     is_rate: bool = False
     is_poisson: bool = False  # says so itself, so that fractional counts are fitted as XSPEC would
-    background: str | None = None
+    throughput: Throughput | None = None
+    background: Path | None = None  # its BACKFILE
+    back_scale: Sliceable | float = 1.0  # its BACKSCAL
+    sky_area: Sliceable | float | None = None  # arcmin^2, where known
+    barycentric: float | None = None  # km/s to add to a velocity; None where the header does not allow it
     wcs: str | None = None
 
     @property

@@ -64,7 +64,7 @@ def fit_partition(partition: Partition) -> Done:
     for piece in partition.pieces:
         inside = zip(piece.destination, partition.region, strict=True)
         own = places[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in inside)].ravel()
-        by_response[piece.source.response].append((piece, own))
+        by_response[piece.source.response.reference].append((piece, own))
         if "row" in results:
             results["input"][own], results["row"][own] = piece.source.input, np.r_[piece.box]
     for response, pieces in by_response.items():
