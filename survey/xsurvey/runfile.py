@@ -78,10 +78,16 @@ def _section_model(pipeline: str) -> tuple[type[BaseModel], set[str]]:
     hints = get_type_hints(PIPELINES[pipeline][0])
     hints = {name: hint for name, hint in hints.items() if name not in ("output", "return")}
     paths = {name for name, hint in hints.items() if "Path" in str(hint)}
-    types = {name: str if name in paths and "Sequence" not in str(hint) else hint for name, hint in hints.items()}
-    types |= {name: str | list[str] for name in paths if types[name] is not str}
+    types = {name: _path_type(hint) if name in paths else hint for name, hint in hints.items()}
     fields: dict[str, Any] = {name: (hint, None) for name, hint in types.items()}
     return create_model(pipeline, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields), paths
+
+
+def _path_type(hint: Any) -> Any:
+    """A path, or several; regions may also be lists of pixels."""
+    if "Sequence[int]" in str(hint):
+        return str | list[str | list[int]]
+    return str | list[str] if "Sequence" in str(hint) else str
 
 
 def _section(pipeline: str, table: Mapping[str, Any], path: Path, place: str) -> dict[str, Any]:
@@ -96,8 +102,10 @@ def _section(pipeline: str, table: Mapping[str, Any], path: Path, place: str) ->
     return values
 
 
-def _matches(pattern: str, folder: Path) -> list[Path]:
+def _matches(pattern: str | list[int], folder: Path) -> list[Any]:
     """In order of name. What matches nothing stays, for the job to report as missing."""
+    if not isinstance(pattern, str):
+        return [pattern]
     literal = folder / Path(pattern).expanduser()
     found = [] if literal.exists() else glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
     return [folder / name for name in sorted(found)] or [literal]

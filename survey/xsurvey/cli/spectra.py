@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from xsurvey.cli import options as shared
+from xsurvey.cli import sky
 from xsurvey.cli.display import progress_bar
 from xsurvey.cli.offload import run_whole
 from xsurvey.errors import XsurveyError
@@ -15,7 +16,7 @@ app = Typer(no_args_is_help=True, help="Fit, simulate and learn from X-ray spect
 
 @app.command("map")
 def map_command(
-    inputs: Annotated[list[Path], Argument(help="PHA files of type I or II, or one FITS or Zarr cube.")],
+    inputs: Annotated[list[Path], Argument(help="PHA files, one FITS or Zarr cube, or event files of one pointing.")],
     output: shared.Output,
     nh: shared.Nh,
     rmf: Annotated[Path | None, Option(help="Redistribution matrix. Default: each input's RESPFILE.")] = None,
@@ -30,6 +31,16 @@ def map_command(
     ignore_background: Annotated[
         bool, Option("--ignore-background", help="Do not flag spectra that name a BACKFILE.")
     ] = False,
+    z0: Annotated[float | None, Option(help="The redshift at which the bulk velocity is 0.")] = None,
+    pixel_size: sky.PixelSize = None,
+    min_counts: sky.MinCounts = None,
+    regions: sky.Regions = None,
+    bin_map: sky.BinMap = None,
+    vignetting: sky.Vignetting = None,
+    responses: sky.Responses = None,
+    grades: sky.Grades = None,
+    drop_pixels: sky.DropPixels = None,
+    screen: sky.Screen = True,
     workers: shared.Workers = None,
     cluster: shared.Cluster = None,
     scheduler: shared.Scheduler = None,
@@ -44,7 +55,9 @@ def map_command(
     job = maps_job(
         inputs, output, nh=nh, rmf=rmf, arf=arf, band=band, abund=abund, freeze=shared.frozen(freeze),
         ranges=shared.ranges(ranges), network=network, atomdb=atomdb, exposure=exposure,
-        ignore_background=ignore_background,
+        ignore_background=ignore_background, z0=z0, pixel_size=pixel_size, min_counts=min_counts,
+        regions=regions or None, bin_map=bin_map, vignetting=vignetting, responses=responses, grades=grades,
+        drop_pixels=drop_pixels, screen=screen,
     )  # fmt: skip
     with progress_bar("Fitting") as progress:
         summary = run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)
@@ -57,6 +70,7 @@ def show_summary(store: Path, summary: dict[str, Any]) -> None:
     for name, count in summary["flagged"].items():
         if count:
             print(f"  {name}: {count:,}")
+    sky.show_binning(summary)
 
 
 @app.command()

@@ -1,7 +1,6 @@
 """Count cubes, (y, x, channel), in FITS images and Zarr stores."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,8 @@ from xsurvey.errors import XsurveyError
 from xsurvey.runtime.partitions import whole
 from xsurvey.spectra import ogip
 from xsurvey.spectra.settings import check_exposure
+from xsurvey.spectra.sky.field import celestial, pixel_area, wcs_text
+from xsurvey.spectra.sky.headers import barycentric_velocity, keywords_of, pointing
 from xsurvey.spectra.stack import Stack
 from xsurvey.store.fitsfile import FitsArray
 
@@ -27,7 +28,7 @@ ChannelCount = Callable[[Path | None, Path | None], int]
 class ZarrArray:
     path: Path
     shape: tuple[int, ...]
-    axes: tuple[int, ...]  # the stored axis behind each of ours
+    axes: tuple[int, ...]  # the stored axis behind each of ours; any further ones have length 1
 
     def transpose(self, *axes: int) -> "ZarrArray":
         return ZarrArray(self.path, *(tuple(values[axis] for axis in axes) for values in (self.shape, self.axes)))
@@ -35,34 +36,34 @@ class ZarrArray:
     def __getitem__(self, index: Any) -> np.ndarray:
         import zarr
 
+        index = np.index_exp[index] + (slice(None),) * len(self.shape)
         array = zarr.open_array(self.path, mode="r")
         at_once = max(MAX_CHUNK_BYTES // _chunk_bytes(array), 1)
         try:
             with zarr.config.set({"async.concurrency": min(at_once, 10)}):
-                values = array[tuple(index[self.axes.index(axis)] for axis in range(len(self.axes)))]
+                values = np.asarray(array[tuple(index[self.axes.index(axis)] for axis in range(len(self.axes)))])
         except (ValueError, RuntimeError, OSError) as error:
             raise XsurveyError(f"{self.path}: has a damaged chunk ({error}); copy the store again") from error
-        return np.transpose(values, self.axes)
+        if values.ndim == len(self.axes):
+            values = np.transpose(values, self.axes)
+        return values.reshape(values.shape + self.shape[len(self.axes) :])
 
 
 def _chunk_bytes(array: Any) -> int:
     return math.prod(array.chunks) * array.dtype.itemsize
 
 
-def read_fits_cube(path: Path, plain: Path, hdus: Any, hdu: Any, exposure: float | None, count: ChannelCount) -> Stack:
-    from astropy.wcs import WCS
-
+def read_fits_cube(
+    path: Path, plain: Path, hdus: Any, hdu: Any, exposure: float | None, count: ChannelCount, barycentric: bool = False
+) -> Stack:
     if "ZIMAGE" in hdu.header or hasattr(hdu, "compressed_data"):
         raise XsurveyError(f"{path}: is a tile-compressed image; unpack it with funpack")
-    with warnings.catch_warnings(), ogip.reading(path, "cube"):
-        warnings.simplefilter("ignore")
-        sky = WCS(hdu.header).celestial
-    wcs = sky.to_header().tostring(endcard=False, padding=False) if sky.has_celestial else None
-    keywords = {**hdus[0].header, **hdu.header}
-    return _stack(path, FitsArray.of_image(plain, hdu), (1, 1, 1), {**keywords, "WCS": wcs}, exposure, count)
+    with ogip.reading(path, "cube"):
+        keywords = keywords_of(hdus, hdu) | {"WCS": wcs_text(celestial(hdu.header))}
+    return _stack(path, FitsArray.of_image(plain, hdu), (1, 1, 1), keywords, exposure, count, barycentric)
 
 
-def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount) -> Stack:
+def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount, barycentric: bool = False) -> Stack:
     import zarr
 
     try:
@@ -92,7 +93,8 @@ def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount) -> S
     if not isinstance(keywords.get("WCS", ""), str):
         raise XsurveyError(f"{path}: its wcs attribute is not text; store WCS.to_header_string() there")
     chunk = tuple(array.chunks[axis] for axis in cube.axes)
-    return _stack(path, cube, chunk, {"BUNIT": keywords.get("UNITS"), **keywords}, exposure, None if named else count)
+    keywords = {"BUNIT": keywords.get("UNITS"), **keywords}
+    return _stack(path, cube, chunk, keywords, exposure, None if named else count, barycentric)
 
 
 def _stack(
@@ -102,6 +104,7 @@ def _stack(
     keywords: Mapping[str, Any],
     exposure: float | None,
     count: ChannelCount | None,
+    barycentric: bool,
 ) -> Stack:
     """`count` is None where the axes are known."""
     unit = str(keywords.get("BUNIT") or "").strip()
@@ -115,7 +118,8 @@ def _stack(
     rmf, arf, background = (ogip.named_file(path, keywords.get(key)) for key in ogip.LINKS)
     if count and cube.shape[0] == count(rmf, arf) != cube.shape[2]:  # energy as the third FITS axis, as DS9 likes it
         cube, chunk = cube.transpose(1, 2, 0), chunk[1:]
-    region = whole(cube.shape[:2])
+    with ogip.reading(path, "cube"):
+        region, area = whole(cube.shape[:2]), pixel_area(celestial(keywords.get("WCS")))
     return Stack(
         path,
         region,
@@ -127,5 +131,8 @@ def _stack(
         area_scale=float(keywords.get("AREASCAL", 1)),
         background=background,
         back_scale=float(keywords.get("BACKSCAL", 1)),
+        sky_area=area,
+        barycentric=barycentric_velocity(keywords) if barycentric else None,
         wcs=keywords.get("WCS"),
+        pointing=pointing(keywords),
     )

@@ -1,14 +1,16 @@
 """Checks every input against its response before any work starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra import ogip
-from xsurvey.spectra.cubes import read_fits_cube, read_zarr_cube
+from xsurvey.spectra.cubes import ChannelCount, read_fits_cube, read_zarr_cube
 from xsurvey.spectra.pha import read_pha
 from xsurvey.spectra.responses import Blend, Responses
+from xsurvey.spectra.sky.headers import barycentric_velocity, keywords_of
 from xsurvey.spectra.stack import Stack
 from xsurvey.store.fitsfile import open_plain_fits, uncompressed
 from xsurvey.store.provenance import InputFile
@@ -22,36 +24,53 @@ class Source:
 
 
 def read_inputs(
-    files: Sequence[InputFile], responses: Responses, exposure: float | None, scratch: Path
+    files: Sequence[InputFile], responses: Responses, exposure: float | None, scratch: Path, barycentric: bool = False
 ) -> list[Source]:
-    sources = [
-        Source(stack, responses.of(file.path, stack.rmf, stack.arf), position)
+    """`barycentric` asks for each stack's term, which is slow to compute."""
+
+    def channel_count(path: Path, rmf: Path | None, arf: Path | None) -> int:
+        return len(responses.channels[responses.of(path, rmf, arf).reference].numbers)
+
+    stacks = read_stacks(files, exposure, scratch, barycentric, channel_count)
+    return [Source(stack, responses.of(stack.path, stack.rmf, stack.arf), position) for stack, position in stacks]
+
+
+def read_stacks(
+    files: Sequence[InputFile],
+    exposure: float | None,
+    scratch: Path,
+    barycentric: bool,
+    channel_count: Callable[[Path, Path | None, Path | None], int],
+) -> list[tuple[Stack, int]]:
+    """Each with the position of its file."""
+    stacks = [
+        (stack, position)
         for position, file in enumerate(files)
-        for stack in _stacks(file.path, responses, exposure, scratch)
+        for stack in _stacks(file.path, exposure, scratch, barycentric, partial(channel_count, file.path))
     ]
-    for source in sources:
-        stack = source.stack
-        if stack.is_cube and len(sources) > 1:
+    for stack, _ in stacks:
+        if stack.is_cube and len(stacks) > 1:
             raise XsurveyError(f"{stack.path}: is a cube, which makes a map of its own; give it alone")
         if exposure is not None and stack.exposure != exposure:
             raise XsurveyError(f"{stack.path}: has an EXPOSURE of its own; leave out --exposure")
-    return sources
+    return stacks
 
 
-def _stacks(path: Path, responses: Responses, exposure: float | None, scratch: Path) -> list[Stack]:
-    def channel_count(rmf: Path | None, arf: Path | None) -> int:
-        return len(responses.channels[responses.of(path, rmf, arf).reference].numbers)
-
+def _stacks(path: Path, exposure: float | None, scratch: Path, barycentric: bool, count: ChannelCount) -> list[Stack]:
     if path.is_dir():
-        return [read_zarr_cube(path, exposure, channel_count)]
+        return [read_zarr_cube(path, exposure, count, barycentric)]
     plain = uncompressed(path, scratch)
     with open_plain_fits(plain, path) as hdus:
         labelled = [hdu for hdu in hdus[1:] if hdu.header.get("HDUCLAS1") == "SPECTRUM" and not hdu.is_image]
         if spectra := ogip.extensions(hdus, "SPECTRUM") or labelled:
-            return read_pha(path, plain, spectra[0], exposure)
+            velocity = barycentric_velocity(keywords_of(hdus, spectra[0])) if barycentric else None
+            return read_pha(path, plain, spectra[0], exposure, velocity)
         if cubes := [hdu for hdu in hdus if hdu.is_image and len(hdu.shape) == 3]:
-            return [read_fits_cube(path, plain, hdus, cubes[0], exposure, channel_count)]
+            return [read_fits_cube(path, plain, hdus, cubes[0], exposure, count, barycentric)]
+        if ogip.extensions(hdus, "EVENTS"):
+            raise XsurveyError(f"{path}: is an event file, which makes a map of its own; give it without spectra")
         held = ", ".join(hdu.name for hdu in hdus[:6])
     raise XsurveyError(
-        f"{path}: has no SPECTRUM extension and no 3-D image (only {held}); give a PHA file or a count cube"
+        f"{path}: has no SPECTRUM extension, no events and no 3-D image (only {held}); "
+        "give a PHA file, an event file or a count cube"
     )

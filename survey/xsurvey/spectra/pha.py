@@ -42,7 +42,9 @@ class _Table:
         return [text.decode() for text in self.array(name)[:, 0]]
 
 
-def read_pha(path: Path, plain: Path, hdu: Any, exposure: float | None) -> list[Stack]:
+def read_pha(
+    path: Path, plain: Path, hdu: Any, exposure: float | None, barycentric: float | None = None
+) -> list[Stack]:
     """One stack, or one for each run of rows that name the same files."""
     with ogip.reading(path, "PHA spectrum"):
         table = _Table(path, plain, hdu)
@@ -69,6 +71,7 @@ def read_pha(path: Path, plain: Path, hdu: Any, exposure: float | None) -> list[
             "quality": table.number("QUALITY", 0),
             "is_rate": is_rate,
             "is_poisson": is_poisson,
+            "barycentric": barycentric,
         }
         stacks, start = [], 0
         for names, run in groupby(zip(*(table.texts(link, values.shape[0]) for link in ogip.LINKS), strict=True)):

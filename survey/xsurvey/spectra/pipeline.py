@@ -14,11 +14,14 @@ from xsurvey.runtime.job import Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
-from xsurvey.spectra.inputs import Source, read_inputs
+from xsurvey.spectra.inputs import Source
 from xsurvey.spectra.network import NetworkFile
-from xsurvey.spectra.plan import Fitting, lay_out
+from xsurvey.spectra.plan import Fitting, checked_total, lay_out
 from xsurvey.spectra.responses import Responses
 from xsurvey.spectra.settings import FIT_RANGES, ModelSettings, PathArgument, Span
+from xsurvey.spectra.sky.observation import read_sky
+from xsurvey.spectra.sky.options import Numbers, RegionsArgument, SkyOptions
+from xsurvey.spectra.sky.stages import Mapper
 from xsurvey.spectra.variables import FLAGS, KIND, map_variables
 from xsurvey.store import zarr_store
 from xsurvey.store.provenance import InputFile
@@ -36,33 +39,23 @@ def map_spectra(
     inputs: PathArgument | Sequence[PathArgument],
     output: PathArgument,
     *,
-    nh: float,
-    rmf: PathArgument | None = None,
-    arf: PathArgument | None = None,
-    band: Span | None = None,
-    abund: str = "angr",
-    freeze: Mapping[str, float] | None = None,
-    ranges: Mapping[str, Span] | None = None,
-    network: PathArgument | None = None,
-    atomdb: PathArgument | None = None,
-    exposure: float | None = None,
-    ignore_background: bool = False,
     workers: int | None = None,
     client: "Client | None" = None,
     cluster: PathArgument | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
+    **options: Any,
 ) -> "xr.Dataset":
     """Fit TBabs*bapec to every spectrum, write the Zarr store `output`, and return it.
 
     Parameters
     ----------
     inputs
-        OGIP PHA files of type I or II, or one FITS or Zarr count cube.
+        OGIP PHA files of type I or II, one FITS or Zarr count cube, or event files of one pointing.
     nh
-        Absorbing column in 1e22 cm^-2.
+        Absorbing column in 1e22 cm^-2. Required.
     rmf, arf
-        The response. Each defaults to the file that the spectrum's header names.
+        The response. Each defaults to the file that the input's header names.
     band
         Energies to fit, in keV. The default is the network's band, or where the response is useful.
     abund
@@ -77,6 +70,19 @@ def map_spectra(
         Seconds, for inputs that do not state their own.
     ignore_background
         Do not flag spectra for naming a BACKFILE, which is never used.
+    z0
+        The redshift at which the bulk velocity is 0.
+    pixel_size
+        Of the map of events with X and Y, in units of X. The default is 1.
+    min_counts, regions, bin_map
+        The bins: adaptive ones with this many counts in the band (0 fits each pixel alone); DS9 files or
+        lists of detector pixels; or a FITS image of bin numbers. By default events get 2,000 counts a bin.
+    vignetting
+        A FITS image, or a VIGNET table, of the share of the ARF's area that each pixel has.
+    responses
+        A CSV table with a `pixel` or `bin` column and any of rmf, arf, exposure and background.
+    grades, drop_pixels, screen
+        Event grades to keep, detector pixels to leave out, and whether the instrument's usual cuts apply.
     workers, client, cluster
         The number of workers; a Dask cluster that sees the same files; or the profile of one to start.
     overwrite
@@ -89,10 +95,7 @@ def map_spectra(
     XsurveyError
         For bad input. A bad spectrum among good ones only gets a `status`.
     """
-    job = maps_job(
-        inputs, output, nh=nh, rmf=rmf, arf=arf, band=band, abund=abund, freeze=freeze, ranges=ranges,
-        network=network, atomdb=atomdb, exposure=exposure, ignore_background=ignore_background,
-    )  # fmt: skip
+    job = maps_job(inputs, output, **options)
     run_job(job, Execution(workers, client, cluster), overwrite, progress)
     return zarr_store.open_store(job.output).load()
 
@@ -112,6 +115,16 @@ def maps_job(
     atomdb: PathArgument | None = None,
     exposure: float | None = None,
     ignore_background: bool = False,
+    z0: float | None = None,
+    pixel_size: float | None = None,
+    min_counts: int | None = None,
+    regions: RegionsArgument | None = None,
+    bin_map: PathArgument | None = None,
+    vignetting: PathArgument | None = None,
+    responses: PathArgument | None = None,
+    grades: Numbers | None = None,
+    drop_pixels: Numbers | None = None,
+    screen: bool = True,
 ) -> Job:
     """The work of `map_spectra`, not yet started."""
     paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
@@ -119,24 +132,36 @@ def maps_job(
 
     def stages(workspace: Workspace) -> Stages:
         if not paths:
-            raise XsurveyError("no input was given; name at least one spectrum or cube")
-        files, weights, responses = [InputFile.at(path) for path in paths], NetworkFile.at(network), Responses(rmf, arf)
-        sources = read_inputs(files, responses, exposure, workspace.scratch)
-        fitted = _checked_band(band, weights, settings, sources, responses)
-        layout = lay_out(Fitting(workspace.store, fitted, settings, weights, ignore_background), sources)
+            raise XsurveyError("no input was given; name at least one spectrum, cube or event file")
+        files, weights, found = [InputFile.at(path) for path in paths], NetworkFile.at(network), Responses(rmf, arf)
+        sky = SkyOptions.checked(
+            pixel_size, min_counts, regions, bin_map, vignetting, responses, grades, drop_pixels, screen
+        )
+        sources, observation = read_sky(files, sky, found, exposure, workspace.scratch, barycentric=z0 is not None)
+        checked_total(sources)
+        fitted = _checked_band(band, weights, settings, sources, found)
+        mapper = observation and Mapper(observation, workspace, fitted)
         choices = {"band": fitted, "exposure": exposure, "ignore_background": ignore_background}
+        choices |= ({} if z0 is None else {"z0": z0}) | (observation.record() if observation else {})
         workspace.begin({
             "settings": {**settings.record(), **choices},
             "inputs": [file.record() for file in files],
-            "responses": responses.record(),
+            "responses": found.record(),
             "network": weights.file.record(),
         })  # fmt: skip
-        if wcs := sources[0].stack.wcs:
+        if mapper:
+            sources = yield from mapper.binned(found)
+        elif wcs := sources[0].stack.wcs:
             workspace.attributes["wcs"] = wcs
+        store = mapper.group if mapper else workspace.store
+        layout = lay_out(Fitting(store, fitted, settings, weights, ignore_background), sources)
         variables = map_variables(weights.estimates, is_list="spectrum" in layout.sizes)
-        zarr_store.add_variables(workspace.store, variables, layout.sizes, layout.chunk)
+        zarr_store.add_variables(store, variables, layout.sizes, layout.chunk)
         tasks = [Task(FIT_PARTITION, part, math.prod(extent(part.region))) for part in layout.partitions]
-        return _summary(fitted, (yield Stage("fit", tasks)))
+        summary = _summary(fitted, (yield Stage("fit", tasks)))
+        if mapper:
+            summary |= yield from mapper.painted()
+        return summary
 
     return Job(Path(output).expanduser(), KIND, stages)
 

@@ -48,12 +48,17 @@ class Layout:
     partitions: list[Partition]
 
 
-def lay_out(fitting: Fitting, sources: list[Source]) -> Layout:
+def checked_total(sources: list[Source]) -> int:
     total = sum(math.prod(extent(source.stack.region)) for source in sources)
     if total > MAX_SPECTRA:
         raise XsurveyError(
             f"{sources[0].stack.path}: {total:,} spectra exceed the limit of {MAX_SPECTRA:,}; split the job"
         )
+    return total
+
+
+def lay_out(fitting: Fitting, sources: list[Source]) -> Layout:
+    total = checked_total(sources)
     # Both the size and the number of partitions grow as the root of the job, and neither with the workers.
     size = max(2 ** math.floor(math.log2(8.2 * math.sqrt(total))), BATCH)
     return _cube(fitting, sources[0], size) if sources[0].stack.is_cube else _list(fitting, sources, total, size)

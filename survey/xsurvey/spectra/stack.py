@@ -52,6 +52,7 @@ class Stack:
     sky_area: Sliceable | float | None = None  # arcmin^2, where known
     barycentric: float | None = None  # km/s to add to a velocity; None where the header does not allow it
     wcs: str | None = None
+    pointing: tuple[float, float] | None = None  # RA and Dec, of a cube
 
     @property
     def is_cube(self) -> bool:

@@ -85,6 +85,8 @@ class Workspace:
             raise NothingToDo(self.ledger.marks()[FINISH].result)
 
         marks, earlier = self.ledger.marks(), self.ledger.read("identity")
+        # Another run that got no further than its scratch files has nothing to lose.
+        marks = {key: mark for key, mark in marks.items() if mark.run == self.run or not _is_scratch(mark)}
         runs = {mark.run for mark in marks.values()}
         if not marks and is_finished(self.store):
             runs = {_digest(earlier["identity"]) if earlier else "unknown"}
@@ -123,7 +125,7 @@ class Workspace:
 
     def _clear(self) -> None:
         for path in self.store.iterdir():
-            if (path / "zarr.json").is_file() and path.name != FOLDER:
+            if path.name != FOLDER and ((path / "zarr.json").is_file() or any(path.glob("*/zarr.json"))):
                 shutil.rmtree(path)
 
     def sealing(self, summary: dict[str, Any]) -> Callable[[], Mark]:
@@ -150,6 +152,10 @@ class Workspace:
                 os.close(self._locks.pop())
 
 
+def _is_scratch(mark: Mark) -> bool:
+    return bool(mark.files) and all(name.startswith(SCRATCH) for name in mark.files)
+
+
 def _digest(record: Any) -> str:
     return hashlib.sha256(json.dumps(dict(_leaves(record)), sort_keys=True).encode()).hexdigest()[:16]
 
@@ -167,9 +173,8 @@ def _seal(
     shutil.rmtree(store / SCRATCH, ignore_errors=True)
     for path in [*store.rglob("*.partial"), *ledger.folder.glob("progress")]:
         path.unlink(missing_ok=True)
-    files = sorted(
-        path for array in store.glob("*/zarr.json") if array.parent != ledger.folder for path in array.parent.iterdir()
-    )
+    nodes = [metadata.parent for metadata in (*store.glob("*/zarr.json"), *store.glob("*/*/zarr.json"))]
+    files = sorted(path for node in nodes if node != ledger.folder for path in node.iterdir() if path.is_file())
     with ThreadPoolExecutor(16) as pool:  # Zarr does not; all at once, the disk waits only once
         list(pool.map(_make_durable, files))
     zarr_store.finish_store(store, kind, attributes, groups=[FOLDER])

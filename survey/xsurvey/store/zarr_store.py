@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT_VERSION = 1
+GROUP = {"zarr_format": 3, "node_type": "group"}
 
 
 @dataclass(frozen=True)
@@ -82,17 +83,52 @@ def write_region(path: Path, region: tuple[slice, ...], arrays: Mapping[str, np.
     return files
 
 
+def read_array(path: Path, region: tuple[slice, ...] = ()) -> np.ndarray:
+    import zarr
+
+    return np.asarray(zarr.open_array(path, mode="r", zarr_format=3)[region])
+
+
+def variables_along(group: Path, dimensions: list[str]) -> dict[str, Variable]:
+    """The arrays that have just these dimensions, as `add_variables` was given them."""
+    return {
+        name: Variable(
+            node["attributes"]["long_name"],
+            dtype=node["data_type"],
+            attributes=node["attributes"],
+            missing=node["fill_value"] if isinstance(node["fill_value"], int) else 0,
+        )
+        for name, node in _members(group).items()
+        if node.get("dimension_names") == dimensions
+    }
+
+
+def _members(group: Path) -> dict[str, Any]:
+    return {file.parent.name: json.loads(file.read_bytes()) for file in sorted(group.glob("*/zarr.json"))}
+
+
+def write_group(path: Path, attributes: Mapping[str, Any]) -> None:
+    write_whole(path / "zarr.json", json.dumps({**GROUP, "attributes": attributes}).encode())
+
+
+def _consolidate(path: Path, attributes: Mapping[str, Any]) -> None:
+    """By hand, since Zarr would write the group and its consolidated metadata in two steps."""
+    members, listing = _members(path), {"kind": "inline", "must_understand": False}
+    for name, node in list(members.items()):
+        if node["node_type"] == "group" and (inner := _members(path / name)):
+            _consolidate(path / name, node["attributes"])
+            node["consolidated_metadata"] = {**listing, "metadata": {}}
+            members |= {f"{name}/{member}": metadata for member, metadata in inner.items()}
+    group = {**GROUP, "attributes": attributes, "consolidated_metadata": {**listing, "metadata": members}}
+    write_whole(path / "zarr.json", json.dumps(group, indent=1).encode())
+
+
 def finish_store(path: Path, kind: str, attributes: Mapping[str, Any], groups: Sequence[str] = ()) -> None:
     """Writes the root group, without which nothing opens the store. `groups` are folders of other files."""
-    group = {"zarr_format": 3, "node_type": "group"}
     for name in groups:
-        write_whole(path / name / "zarr.json", json.dumps(group).encode())
-    members = {file.parent.name: json.loads(file.read_bytes()) for file in sorted(path.glob("*/zarr.json"))}
+        write_whole(path / name / "zarr.json", json.dumps(GROUP).encode())
     stamp = {"xsurvey_kind": kind, "xsurvey_format": FORMAT_VERSION, "versions": software_versions()}
-    # By hand, since Zarr would write the group and its consolidated metadata in two steps.
-    consolidated = {"kind": "inline", "must_understand": False, "metadata": members}
-    root = {**group, "attributes": {**stamp, **attributes}, "consolidated_metadata": consolidated}
-    write_whole(path / "zarr.json", json.dumps(root, indent=1).encode())
+    _consolidate(path, {**stamp, **attributes})
 
 
 def is_store(path: Path, kind: str) -> bool:

@@ -1,0 +1,149 @@
+"""The one task between the two passes: it lays out the map and chooses the bins."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.runtime.job import Done
+from xsurvey.spectra.plan import MAX_SPECTRA
+from xsurvey.spectra.sky import stored
+from xsurvey.spectra.sky.counting import Reader, read_tally
+from xsurvey.spectra.sky.field import Field, pixel_area, wcs_text
+from xsurvey.spectra.sky.images import mapped_bins, read_bin_map, read_vignetting
+from xsurvey.spectra.sky.options import SkyOptions
+from xsurvey.spectra.sky.regions import read_regions, region_bins
+from xsurvey.spectra.sky.table import Table
+from xsurvey.store.zarr_store import Variable, add_variables, write_region
+
+BINS_CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class Binning:
+    source: Path  # for messages
+    readers: Sequence[Reader]
+    tallies: list[list[Path]]  # of each reader
+    options: SkyOptions
+    default_counts: int
+    table: Table
+    pointing: tuple[float, float] | None
+    store: Path
+    lookup: Path  # gets each key's bin, and a last -1 for all other keys
+
+
+def make_bins(task: Binning) -> Done:
+    tallies = [[read_tally(path) for path in own] for own in task.tallies]
+    field: Field = type(task.readers[0]).field(task.readers, tallies)  # type: ignore[attr-defined]
+    energies, vignetting = np.ones(1), None
+    if task.options.vignetting:
+        energies, vignetting = read_vignetting(task.options.vignetting.path, task.pointing)
+        field = field.only(sum(vignetting.at(field)) > 0)  # type: ignore[arg-type]
+    if not field.counts.any():
+        raise XsurveyError(f"{task.source}: has no counts in the band; check --band and the response")
+    labels = _labels(task, field)
+    binned, labels_binned = field.only(labels >= 0), labels[labels >= 0]
+    numbers = np.unique(labels_binned)
+    if len(numbers) > MAX_SPECTRA:
+        raise XsurveyError(f"{task.source}: {len(numbers):,} bins exceed the limit of {MAX_SPECTRA:,}; make fewer")
+    bins = stored.row_of_bin(numbers, labels_binned)
+    rows = _table_rows(task.table, binned, labels_binned)
+    seconds = np.array([row.seconds for row in task.table.rows])[rows]
+    seconds = np.where(np.isnan(seconds), binned.seconds, seconds)
+
+    pixels = np.bincount(bins)
+    exposure = (np.bincount(bins, seconds) / pixels).round(6)
+    planes = vignetting.at(binned) if vignetting else [1.0]
+    throughput = np.column_stack([np.bincount(bins, seconds * plane) / exposure for plane in planes])
+    setups, setup = _setups(task.table, numbers, bins, rows, seconds)
+    of_bins = {
+        "bin": numbers,
+        "pixels": pixels,
+        "exposure": exposure,
+        "sky_area": pixels * field.area * (pixel_area(field.wcs) or np.nan),
+        "back_scale": pixels * field.back_scale,
+        "setup": setup,
+    }
+    on_map = {
+        "bin": field.painted(labels, -1),
+        "pixels": binned.painted(pixels[bins], 0),
+        "pixel_counts": field.painted(field.counts, 0),
+    }
+    group = task.store / stored.GROUP
+    files = [
+        *_write(task.store, stored.ON_MAP, on_map, {"y": stored.MAP_CHUNK, "x": stored.MAP_CHUNK}),
+        *_write(group, stored.OF_BINS, of_bins, {"spectrum": BINS_CHUNK}),
+        *_write(
+            group,
+            {"throughput": stored.THROUGHPUT},
+            {"throughput": throughput},
+            {"spectrum": BINS_CHUNK, "energy": len(energies)},
+        ),
+    ]
+    lookup = np.full(field.keys.max() + 2, -1, np.int32)
+    lookup[binned.keys[binned.keys >= 0]] = bins[binned.keys >= 0]
+    np.save(task.lookup, lookup)
+    layout = {"shape": field.shown.shape, "physical": field.physical, "wcs": wcs_text(field.wcs)}
+    found = {"bins": len(numbers), "pixels": len(bins), "energies": energies.tolist(), "setups": setups}
+    return Done(layout | found | {"counts": round(binned.counts.sum())}, [*files, task.lookup])
+
+
+def _labels(task: Binning, field: Field) -> np.ndarray:
+    """Each pixel's bin number, or -1."""
+    options = task.options
+    if options.regions is not None:
+        return region_bins(read_regions(options.regions), field)
+    if options.bin_map:
+        return mapped_bins(read_bin_map(options.bin_map.path), field)
+    if (options.min_counts or 0) > field.counts.sum():
+        raise XsurveyError(f"{task.source}: has only {field.counts.sum():,.0f} counts in the band; lower --min-counts")
+    if least := task.default_counts if options.min_counts is None else options.min_counts:
+        from xsurvey.spectra.sky.voronoi import voronoi_bins
+
+        side = np.sqrt(field.area)
+        return voronoi_bins(field.x / side, field.y / side, field.counts, least)
+    lit = field.counts > 0
+    return np.where(lit, field.keys if field.is_numbered else np.cumsum(lit) - 1, -1)
+
+
+def _table_rows(table: Table, field: Field, labels: np.ndarray) -> np.ndarray:
+    if table.key == "pixel" and not field.is_numbered:
+        raise XsurveyError(f"{table.path}: the input has no numbered detector pixels; list bins instead")
+    return table.rows_of(field.keys if table.key == "pixel" else labels)
+
+
+def _setups(
+    table: Table, numbers: np.ndarray, bins: np.ndarray, rows: np.ndarray, seconds: np.ndarray
+) -> tuple[list[list[tuple[int, float]]], np.ndarray]:
+    """The distinct mixtures of the table's rows, by shares of the exposure, and which each bin has."""
+    firsts: dict[Any, int] = {}
+    rows = np.array([firsts.setdefault(row[:2], place) for place, row in enumerate(table.rows)])[rows]
+    if len(firsts) == 1:
+        return [[(0, 1.0)]], np.zeros(len(numbers), int)
+    pairs, inverse = np.unique(bins * len(table.rows) + rows, return_inverse=True)
+    owners, rows = np.divmod(pairs, len(table.rows))
+    shares = np.bincount(inverse, seconds) / np.bincount(bins, seconds)[owners]
+    distinct: dict[tuple[tuple[int, float], ...], int] = {}
+    setup = []
+    for owner, parts in groupby(zip(owners, rows.tolist(), shares.tolist(), strict=True), lambda part: part[0]):
+        mixture = tuple((row, round(share, 9)) for _, row, share in parts)
+        if len({table.rows[row].background for row, _ in mixture}) > 1:
+            raise XsurveyError(
+                f"{table.path}: gives the pixels of bin {numbers[owner]} different backgrounds; "
+                "name one for all the pixels that share a bin"
+            )
+        setup.append(distinct.setdefault(mixture, len(distinct)))
+    return list(map(list, distinct)), np.array(setup)
+
+
+def _write(
+    group: Path, variables: Mapping[str, Variable], arrays: Mapping[str, np.ndarray], chunks: Mapping[str, int]
+) -> list[Path]:
+    sizes = dict(zip(chunks, next(iter(arrays.values())).shape, strict=True))
+    add_variables(group, variables, sizes, tuple(min(chunks[name], size) for name, size in sizes.items()))
+    typed = {name: values.astype(variables[name].dtype) for name, values in arrays.items()}
+    return [*write_region(group, (), typed), *(group / name / "zarr.json" for name in arrays)]

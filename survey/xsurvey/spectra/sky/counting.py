@@ -1,0 +1,126 @@
+"""The workers' two passes over an input: first to see where its counts are, then to sort them into bins.
+
+Each range of rows leaves its counts as a sorted list in scratch, so that no process holds every bin's spectrum.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from xsurvey.runtime.job import Done
+from xsurvey.runtime.partitions import tiles
+from xsurvey.spectra.sky.energies import ByEnergy, ByNumber
+from xsurvey.spectra.sky.events import Block, EventFile
+from xsurvey.spectra.sky.stored import SPECTRA, SPECTRA_CHUNK
+from xsurvey.store.zarr_store import write_region
+
+ROWS_PER_TASK = 2**22
+
+
+class Tally(NamedTuple):
+    """What the first pass found in one part of an input."""
+
+    events: int
+    arrays: dict[str, np.ndarray]
+
+
+class Reader(Protocol):
+    """One input file. Its class also has `field`, which joins the tallies of several."""
+
+    def parts(self) -> Sequence[Any]: ...
+
+    def survey(self, part: Any) -> Tally: ...
+
+    def placed_on(self, shape: Sequence[int], physical: Sequence[float]) -> "Reader": ...
+
+    def histogram(self, part: Any, bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rising places in the flattened (bin, channel) array, and their counts. `bins` is by a `Field`'s keys."""
+
+
+@dataclass(frozen=True)
+class EventReader:
+    file: EventFile
+    find_channels: ByNumber | ByEnergy
+    in_band: np.ndarray  # for each channel
+
+    def keys(self, events: Block) -> np.ndarray:
+        raise NotImplementedError
+
+    def parts(self) -> list[slice]:
+        return [rows for (rows,) in tiles((slice(0, self.file.rows),), (ROWS_PER_TASK,))] or [slice(0, 0)]
+
+    def placed_on(self, shape: Sequence[int], physical: Sequence[float]) -> Any:
+        return self
+
+    def screened(self, rows: slice) -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
+        """Events, which of them to keep, and their channels."""
+        for events, kept in self.file.blocks(rows):
+            channels = self.find_channels(events["channel"])
+            yield events, kept & (channels >= 0), channels
+
+    def histogram(self, rows: slice, bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        width = len(self.in_band)
+        dtype = np.int32 if (int(bins.max()) + 1) * width < 2**31 else np.int64  # the narrower sorts twice as fast
+        places = [np.zeros(0, dtype)]
+        for events, kept, channels in self.screened(rows):
+            own = bins[self.keys(events).clip(-1, len(bins) - 1)]
+            places.append((own.astype(dtype) * width + channels)[kept & (own >= 0)])
+        ordered = np.concatenate(places)
+        ordered.sort()
+        starts = np.flatnonzero(np.diff(ordered, prepend=dtype(-1)))
+        return ordered[starts], np.diff(starts, append=len(ordered)).astype(np.uint32)
+
+
+class Pass(NamedTuple):
+    reader: Reader
+    part: Any
+    output: Path
+    bins: Path | None = None
+
+
+def survey(task: Pass) -> Done:
+    tally = task.reader.survey(task.part)
+    np.savez(task.output, events=tally.events, **tally.arrays)  # type: ignore[arg-type]
+    return Done(tally.events, [task.output])
+
+
+def read_tally(path: Path) -> Tally:
+    with np.load(path) as arrays:
+        return Tally(int(arrays["events"]), dict(arrays))
+
+
+def histogram(task: Pass) -> Done:
+    assert task.bins is not None
+    files = _histogram_files(task.output)
+    for file, values in zip(files, task.reader.histogram(task.part, np.load(task.bins)), strict=True):
+        np.save(file, values)
+    return Done(None, files)
+
+
+def _histogram_files(stem: Path) -> list[Path]:
+    return [stem.with_suffix(f".{name}.npy") for name in ("places", "counts")]
+
+
+class Gathering(NamedTuple):
+    histograms: list[Path]
+    group: Path
+    bins: slice
+    channels: int
+    dtype: str
+
+
+def gather(task: Gathering) -> Done:
+    """Adds up every part's counts in some of the bins."""
+    files = []
+    for (bins,) in tiles((task.bins,), (SPECTRA_CHUNK,)):
+        start, stop = bins.start * task.channels, bins.stop * task.channels
+        spectra = np.zeros(stop - start, task.dtype)
+        for stem in task.histograms:
+            places, counts = (np.load(file, mmap_mode="r") for file in _histogram_files(stem))
+            own = slice(*np.searchsorted(places, np.array([start, stop]).astype(places.dtype)))
+            spectra[places[own] - start] += counts[own]
+        files += write_region(task.group, (bins,), {SPECTRA: spectra.reshape(-1, task.channels)})
+    return Done(None, files)

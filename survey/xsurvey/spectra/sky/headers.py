@@ -1,0 +1,75 @@
+"""What a FITS header says of where and when the telescope looked."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+Keywords = Mapping[str, Any]
+
+POINTINGS = (("RA_PNT", "DEC_PNT"), ("RA_NOM", "DEC_NOM"), ("RA_OBJ", "DEC_OBJ"), ("RA_TARG", "DEC_TARG"))
+SIMULATORS = re.compile(r"sixte|xifupipeline|soxs|simx|heasim|marx|fakeit|xsurvey", re.IGNORECASE)
+SIMULATOR_KEYWORDS = ("NGRAD1", "AIMPT_X")  # SIXTE's and SOXS's
+DAY = 86400
+
+
+def keywords_of(hdus: Any, hdu: Any) -> dict[str, Any]:
+    """Those of an extension, over those of the primary header."""
+    history = " ".join(line for header in (hdus[0].header, hdu.header) for line in header.get("HISTORY", ()))
+    return {**hdus[0].header, **hdu.header, "HISTORY": history}
+
+
+def number(keywords: Keywords, *names: str) -> float | None:
+    """The first of these keywords that holds one."""
+    values = (keywords.get(name) for name in names)
+    return next((float(value) for value in values if isinstance(value, int | float)), None)
+
+
+def pointing(keywords: Keywords) -> tuple[float, float] | None:
+    pairs = ((number(keywords, ra), number(keywords, dec)) for ra, dec in POINTINGS)
+    return next(((ra, dec) for ra, dec in pairs if ra is not None and dec is not None), None)
+
+
+def is_simulated(keywords: Keywords) -> bool:
+    # Of the history only the tasks that ran count: a real spectrum may lie in a folder of any name.
+    tasks = re.findall(r"START PARAMETER list for (\S+)", str(keywords.get("HISTORY", "")))
+    makers = " ".join([str(keywords.get("CREATOR")), str(keywords.get("ORIGIN")), *tasks])
+    return bool(SIMULATORS.search(makers)) or any(name in keywords for name in SIMULATOR_KEYWORDS)
+
+
+def barycentric_velocity(keywords: Keywords) -> float | None:
+    """km/s to add to a measured velocity. Simulators leave the Earth's motion out, so theirs is 0."""
+    if is_simulated(keywords):
+        return 0.0
+    day, target = _middle_day(keywords), pointing(keywords)
+    return None if day is None or target is None else _earth_velocity_towards(*target, day)
+
+
+def _middle_day(keywords: Keywords) -> float | None:
+    """As an MJD. Time scales differ by a minute, in which the velocity changes by under 1 m/s."""
+    from astropy.time import Time
+
+    epoch, start, stop = (number(keywords, *names) for names in (("MJDREFI", "MJDREF"), ("TSTART",), ("TSTOP",)))
+    if epoch is not None and start is not None and stop is not None:
+        elapsed = (start + stop) / 2 + (number(keywords, "TIMEZERO") or 0)
+        fraction = (number(keywords, "MJDREFF") or 0) if "MJDREFI" in keywords else 0
+        return epoch + fraction + elapsed / (1 if str(keywords.get("TIMEUNIT")).lower() == "d" else DAY)
+    try:
+        dates = [keywords["DATE-OBS"], keywords.get("DATE-END") or keywords["DATE-OBS"]]
+        return float(Time(dates, scale="tt").mjd.mean())
+    except (KeyError, ValueError):
+        return number(keywords, "MJD-OBS", "MJD_OBS")
+
+
+@lru_cache(maxsize=4096)
+def _earth_velocity_towards(ra: float, dec: float, day: float) -> float:
+    from astropy.coordinates import get_body_barycentric_posvel
+    from astropy.time import Time
+
+    # Unlike `radial_velocity_correction`, this needs no tables of the Earth's rotation, which are downloaded.
+    _, velocity = get_body_barycentric_posvel("earth", Time(day, format="mjd", scale="tdb"), ephemeris="builtin")
+    ra, dec = np.radians([ra, dec])
+    direction = np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)
+    return float(velocity.xyz.to_value("km/s") @ direction)

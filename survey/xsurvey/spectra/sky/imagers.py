@@ -1,0 +1,147 @@
+"""Events with X and Y, which are mapped on a grid of the sky."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.spectra.sky.counting import EventReader, Tally
+from xsurvey.spectra.sky.events import Block, EventFile
+from xsurvey.spectra.sky.field import MAX_PIXELS, Field, footprint
+from xsurvey.spectra.sky.headers import is_simulated
+from xsurvey.spectra.sky.projection import column_wcs
+
+if TYPE_CHECKING:
+    from astropy.wcs import WCS
+
+MAX_UNCROPPED = 256  # pixels across
+
+
+@dataclass(frozen=True)
+class ImageReader(EventReader):
+    size: float  # of a pixel, in units of X
+    window: tuple[int, int, int, int] = (0, 0, 0, 0)  # the map's first row and column, and its shape
+
+    def _span(self, axis: str) -> tuple[float, float] | None:
+        """The edges of the column's range; whole numbers name the middles of pixels."""
+        if (limits := self.file.limits(axis)) is None:
+            return None
+        margin = 0.5 if "f" not in self.file.columns[axis].dtype or limits[0] == 1 else 0
+        return limits[0] - margin, limits[1] + margin
+
+    def _start(self, axis: str) -> float:
+        return (self._span(axis) or (0.5,))[0]
+
+    def _places(self, events: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows and columns on the whole grid, and which events have them."""
+        y, x = (np.floor(np.subtract(events[axis], self._start(axis), dtype=float) / self.size) for axis in "YX")
+        placed = np.isfinite(x + y)
+        for axis in "YX":
+            if span := self._span(axis):
+                placed &= (events[axis] >= span[0]) & (events[axis] < span[1])
+        return y, x, placed
+
+    def keys(self, events: Block) -> np.ndarray:
+        (y, x, placed), (top, left, _, width) = self._places(events), self.window
+        return np.where(placed, (y - top) * width + x - left, -1).astype(np.intp)
+
+    def survey(self, rows: slice) -> Tally:
+        parts, live = [], {good.chip: good.seconds for good in self.file.times}
+        for events, kept, channels in self.screened(rows):
+            y, x, placed = self._places(events)
+            kept &= placed
+            chips = [events["chip"][kept].astype(np.int16)] if len(live) > 1 else []
+            places = (axis[kept].clip(-(2**30), 2**30).astype(np.int32) for axis in (y, x))
+            parts.append((*places, self.in_band[channels[kept]], *chips))
+        if not any(len(part[0]) for part in parts):
+            return Tally(0, {})
+        y, x, in_band, *chips = map(np.concatenate, zip(*parts, strict=True))
+        low = np.array([y.min(), x.min()], int)
+        shape = self._checked_shape(low, np.array([y.max(), x.max()], int) + 1)
+        keys, size = (y - y.min()) * shape[1] + (x - x.min()), math.prod(shape)
+        sums = [np.bincount(keys, minlength=size), np.bincount(keys[in_band], minlength=size)]
+        if chips:
+            seconds = np.array([live.get(chip, 0) for chip in range(chips[0].max() + 1)])
+            sums.append(np.bincount(keys, seconds[chips[0]], size))
+        lit = np.flatnonzero(sums[0])
+        places_lit = np.array(np.divmod(lit, shape[1])) + low[:, None]
+        return Tally(len(keys), {"places": places_lit.astype(np.int32), "sums": np.array([own[lit] for own in sums])})
+
+    def _checked_shape(self, low: np.ndarray, high: np.ndarray) -> tuple[int, int]:
+        height, width = map(int, high - low)
+        if height * width > MAX_PIXELS:
+            enough = math.ceil(1.05 * self.size * math.sqrt(height * width / MAX_PIXELS))
+            raise XsurveyError(
+                f"{self.file.path}: its events span {width:,} by {height:,} pixels, past the limit of "
+                f"{MAX_PIXELS:,} in a map; give a --pixel-size of {enough} or more"
+            )
+        return height, width
+
+    def _window(self, tallies: list[Tally]) -> tuple[np.ndarray, tuple[int, int]]:
+        spans = [span for axis in "YX" if (span := self._span(axis))]
+        whole = np.ceil(np.diff(spans).ravel() / self.size - 1e-9).astype(int) if len(spans) == 2 else None
+        if whole is not None and whole.max() <= MAX_UNCROPPED:
+            return np.zeros(2, int), (whole[0], whole[1])
+        low = np.min([tally.arrays["places"].min(axis=1) for tally in tallies], axis=0).astype(int)
+        high = np.max([tally.arrays["places"].max(axis=1) for tally in tallies], axis=0).astype(int) + 1
+        return low, self._checked_shape(low, high)
+
+    def _back_scale(self) -> float:
+        """As in BACKSCAL: SAS counts units of X, and CIAO and xselect take the share of their range."""
+        across, up = self._span("X"), self._span("Y")
+        if self.file.keywords.get("TELESCOP") == "XMM":
+            return self.size**2
+        if is_simulated(self.file.keywords) or not across or not up:
+            return np.nan
+        return self.size**2 / ((across[1] - across[0]) * (up[1] - up[0]))
+
+    @staticmethod
+    def field(readers: Sequence["ImageReader"], tallies: Sequence[list[Tally]]) -> Field:
+        first, tallies = readers[0], [[tally for tally in own if tally.events] for own in tallies]
+        low, shape = first._window([tally for own in tallies for tally in own])
+        events, counts, seconds = np.zeros((3, *shape))
+        for reader, own in zip(readers, tallies, strict=True):
+            sums = np.zeros((2 + (len(reader.file.times) > 1), *shape))
+            for tally in own:
+                sums[:, *(tally.arrays["places"] - low[:, None])] += tally.arrays["sums"]
+            events, counts = events + sums[0], counts + sums[1]
+            seconds += _chip_seconds(sums[0], sums[2]) if len(sums) > 2 and own else reader.file.seconds
+        y, x = np.array([first._start("Y"), first._start("X")]) + (low + 0.5) * first.size
+        physical, wcs = (x, y, first.size), _map_wcs(first.file, x, y, first.size)
+        return Field.of_grid(
+            footprint(events), counts, seconds, wcs=wcs, physical=physical, back_scale=first._back_scale()
+        )
+
+    def placed_on(self, shape: Sequence[int], physical: Sequence[float]) -> "ImageReader":
+        x, y, _ = physical
+        top, left = (round((at - self._start(axis)) / self.size - 0.5) for at, axis in ((y, "Y"), (x, "X")))
+        return ImageReader(self.file, self.find_channels, self.in_band, self.size, (top, left, shape[0], shape[1]))
+
+
+def check_same_grid(file: EventFile, first: EventFile) -> None:
+    keys = [f"{key} {axis}" for key in ("TLMIN", "TCRVL", "TCRPX", "TCDLT", "TCROT") for axis in "XY"]
+    own, theirs = ([float(events.keywords.get(key, 0)) for key in keys] for events in (file, first))
+    if not np.allclose(own, theirs, rtol=1e-7, atol=0):
+        raise XsurveyError(
+            f"{file.path}: its X and Y are not on the grid of {first.path.name}; "
+            "map each pointing on its own, or reproject the events first"
+        )
+
+
+def _chip_seconds(events: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """A pixel has the live time of its events' chips, or that of the nearest pixel with events."""
+    from scipy.ndimage import distance_transform_edt
+
+    nearest = tuple(distance_transform_edt(events == 0, return_distances=False, return_indices=True))
+    return seconds[nearest] / events[nearest]
+
+
+def _map_wcs(file: EventFile, x: float, y: float, size: float) -> "WCS | None":
+    """With its first pixel at this X and Y."""
+    if (wcs := column_wcs(file)) is not None:
+        wcs.wcs.crpix = (wcs.wcs.crpix - (x, y)) / size + 1
+        wcs.wcs.cdelt = wcs.wcs.cdelt * size
+    return wcs

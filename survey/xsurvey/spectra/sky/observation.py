@@ -1,0 +1,174 @@
+"""Checks event files, or a cube, together with all that binning them needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.runtime.partitions import extent
+from xsurvey.spectra import ogip
+from xsurvey.spectra.channels import Channels
+from xsurvey.spectra.inputs import Source, read_inputs, read_stacks
+from xsurvey.spectra.responses import Responses
+from xsurvey.spectra.settings import Span
+from xsurvey.spectra.sky import headers
+from xsurvey.spectra.sky.events import Block, EventFile, is_event_file, read_events
+from xsurvey.spectra.sky.field import MAX_PIXELS
+from xsurvey.spectra.sky.images import read_bin_map, read_vignetting
+from xsurvey.spectra.sky.options import SkyOptions
+from xsurvey.spectra.sky.regions import read_regions
+from xsurvey.spectra.sky.table import Row, Table, read_table
+from xsurvey.spectra.stack import Stack
+from xsurvey.store.provenance import InputFile
+
+EVENT_OPTIONS = ("pixel_size", "grades", "drop_pixels", "screen")
+
+
+@dataclass(frozen=True)
+class Observation:
+    path: Path
+    events: list[EventFile]
+    cube: Stack | None
+    options: SkyOptions
+    table: Table
+    channels: Channels
+    pointing: tuple[float, float] | None
+    barycentric: float | None
+
+    def readers(self, band: Span) -> list[Any]:
+        from xsurvey.spectra.sky.detectors import DetectorReader
+        from xsurvey.spectra.sky.energies import channel_finder
+        from xsurvey.spectra.sky.imagers import ImageReader
+        from xsurvey.spectra.sky.pixels import CubeReader
+
+        channels, in_band = self.channels, np.zeros(len(self.channels.numbers), bool)
+        in_band[channels.ranks[channels.in_band(band)]] = True
+        if self.cube:
+            return [CubeReader(self.cube, in_band)]
+        return [
+            ImageReader(file, channel_finder(file, channels), in_band, self.options.pixel_size or 1.0)
+            if file.instrument == "imager"
+            else DetectorReader(file, channel_finder(file, channels), in_band)
+            for file in self.events
+        ]
+
+    def record(self) -> dict[str, Any]:
+        screen = self.events[0].screen.record() if self.events else {}
+        return self.options.record() | screen | ({"response_rows": self.table.record()} if self.table.path else {})
+
+
+def read_sky(
+    files: Sequence[InputFile],
+    options: SkyOptions,
+    responses: Responses,
+    exposure: float | None,
+    scratch: Path,
+    barycentric: bool,
+) -> tuple[list[Source], Observation | None]:
+    """Spectra that are ready to fit, or else an observation to bin."""
+    path = files[0].path
+    if is_event_file(path):
+        events = [read_events(file.path, options, exposure, scratch) for file in files]
+        _check_together(events, responses)
+        links = [ogip.named_file(path, events[0].keywords.get(key)) for key in ogip.LINKS]
+        table = _table(path, options, responses, *links)
+        velocity = _mean_velocity(events) if barycentric else None
+        return [], _observation(
+            path, events, None, options, table, responses, headers.pointing(events[0].keywords), velocity
+        )
+    if not options.record():
+        return read_inputs(files, responses, exposure, scratch, barycentric), None
+    options.refuse(EVENT_OPTIONS, path, "is not an event file")
+
+    def channel_count(path: Path, rmf: Path | None, arf: Path | None) -> int:
+        return len(_channels(_table(path, options, responses, rmf, arf, None), responses).numbers)
+
+    cube, _ = read_stacks(files, exposure, scratch, barycentric, channel_count)[0]
+    if not cube.is_cube:
+        options.refuse(list(options.record()), path, "holds spectra with no place on the sky")
+    if np.prod(extent(cube.region)) > MAX_PIXELS:
+        raise XsurveyError(f"{path}: has more than the limit of {MAX_PIXELS:,} pixels; split the cube")
+    table = _table(path, options, responses, cube.rmf, cube.arf, cube.background)
+    observation = _observation(path, [], cube, options, table, responses, cube.pointing, cube.barycentric)
+    cube.columns(observation.channels, np.zeros(1, int))
+    return [], observation
+
+
+def _observation(
+    path: Path,
+    events: list[EventFile],
+    cube: Stack | None,
+    options: SkyOptions,
+    table: Table,
+    responses: Responses,
+    pointing: tuple[float, float] | None,
+    velocity: float | None,
+) -> Observation:
+    """Reads the other files too, so that a mistake in one shows before any work is done."""
+    if options.regions is not None:
+        read_regions(options.regions)
+    if options.bin_map:
+        read_bin_map(options.bin_map.path)
+    if options.vignetting:
+        read_vignetting(options.vignetting.path, pointing)
+    return Observation(path, events, cube, options, table, _channels(table, responses), pointing, velocity)
+
+
+def _channels(table: Table, responses: Responses) -> Channels:
+    return responses.channels[responses.blend([(table.rows[0].response, 1.0)]).reference]
+
+
+def _table(
+    path: Path, options: SkyOptions, responses: Responses, rmf: Path | None, arf: Path | None, background: Path | None
+) -> Table:
+    if options.responses is None:
+        return Table([Row(responses.files(path, rmf, arf), background, np.nan)])
+
+    def default(kind: str) -> InputFile | None:
+        name = getattr(responses, kind) or {"rmf": rmf, "arf": arf}[kind]
+        return None if str(name).lower() == "none" else InputFile.at(name)  # type: ignore[arg-type]
+
+    return read_table(options.responses.path, cache(default), background)
+
+
+def _check_together(events: list[EventFile], responses: Responses) -> None:
+    from xsurvey.spectra.sky.imagers import check_same_grid
+
+    first = events[0]
+    given = {"RESPFILE": responses.rmf, "ANCRFILE": responses.arf}
+    keys = ["TELESCOP", "INSTRUME", "FILTER", "GATEVALV", "BACKFILE", *(key for key in given if given[key] is None)]
+    for file in events[1:]:
+        for key in keys:
+            own, theirs = (str(one.keywords.get(key) or "none").lower() for one in (file, first))
+            if own != theirs or file.instrument != first.instrument:
+                what = f"its {key}" if own != theirs else "its columns"
+                raise XsurveyError(f"{file.path}: differs from {first.path.name} in {what}; map each on its own")
+        if file.instrument == "imager":
+            check_same_grid(file, first)
+    openings = {file.path: _opening(file) for file in events}
+    for earlier, file in combinations(events, 2):
+        if file.rows and openings[file.path] == openings[earlier.path]:
+            raise XsurveyError(f"{file.path}: holds the same events as {earlier.path.name}; give each file once")
+        observed = file.keywords.get("OBS_ID")
+        if observed and observed == earlier.keywords.get("OBS_ID") and file.times[0].overlaps(earlier.times[0]):
+            raise XsurveyError(
+                f"{file.path}: covers some of the same time as {earlier.path.name}, which would count twice; "
+                "give files with separate good time intervals"
+            )
+
+
+def _opening(file: EventFile) -> bytes:
+    events = Block(file.columns, slice(64))
+    return b"".join(events[name].tobytes() for name in ("TIME", "X", "pixel", "channel") if name in events)
+
+
+def _mean_velocity(events: list[EventFile]) -> float | None:
+    velocities = [0.0 if file.instrument == "sixte" else headers.barycentric_velocity(file.keywords) for file in events]
+    if None in velocities:
+        return None
+    return float(np.average(np.array(velocities), weights=[file.seconds for file in events]))

@@ -1,0 +1,55 @@
+"""Count cubes, read for binning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xsurvey.runtime.partitions import Box, extent, grown, tiles
+from xsurvey.spectra.sky.counting import Tally
+from xsurvey.spectra.sky.field import Field, celestial, footprint
+from xsurvey.spectra.stack import Stack
+
+VALUES_PER_TASK = 2**25
+
+
+@dataclass(frozen=True)
+class CubeReader:
+    stack: Stack
+    in_band: np.ndarray  # for each channel
+
+    def parts(self) -> list[Box]:
+        shape, pixels = extent(self.stack.region), max(VALUES_PER_TASK // len(self.in_band), 1)
+        return tiles(self.stack.region, grown(self.stack.chunk, shape, pixels))
+
+    def placed_on(self, shape: Sequence[int], physical: Sequence[float]) -> "CubeReader":
+        return self
+
+    def _spectra(self, box: Box) -> np.ndarray:
+        return self.stack.values[(*box, slice(None))].reshape(-1, len(self.in_band))
+
+    def survey(self, box: Box) -> Tally:
+        """A pixel with missing or negative counts in the band has NaN."""
+        spectra = self._spectra(box).compress(self.in_band, axis=1)
+        counts = spectra.sum(axis=1, dtype=float)
+        counts[~(spectra.min(axis=1) >= 0) | np.isinf(counts)] = np.nan
+        return Tally(int(np.ceil(np.nansum(counts))), {"counts": counts.reshape(extent(box))})
+
+    def histogram(self, box: Box, bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shape, spectra = extent(self.stack.region), self._spectra(box)
+        own = np.pad(bins, (0, shape[0] * shape[1]), constant_values=-1)[np.ravel_multi_index(np.mgrid[box], shape)]
+        present = np.unique(own[own >= 0])
+        sums = np.zeros((len(present), spectra.shape[1]))
+        for pixel in np.flatnonzero(own >= 0):
+            sums[present.searchsorted(own.flat[pixel])] += spectra[pixel]
+        rows, channels = np.nonzero(sums)
+        return present[rows].astype(np.int64) * spectra.shape[1] + channels, sums[rows, channels]
+
+    @staticmethod
+    def field(readers: Sequence["CubeReader"], tallies: Sequence[list[Tally]]) -> Field:
+        stack = readers[0].stack
+        counts = np.zeros(extent(stack.region))
+        for box, tally in zip(readers[0].parts(), tallies[0], strict=True):
+            counts[box] = tally.arrays["counts"]
+        inside = footprint(np.nan_to_num(counts)) & np.isfinite(counts)
+        return Field.of_grid(inside, counts, stack.exposure, wcs=celestial(stack.wcs), back_scale=stack.back_scale)  # type: ignore[arg-type]

@@ -1,0 +1,136 @@
+"""Bins that the user draws: DS9 regions, and lists of detector pixels."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.spectra.sky.field import Field
+from xsurvey.spectra.sky.options import numbers
+from xsurvey.store.provenance import InputFile
+
+FRAMES = {"physical", "detector", "image", "icrs", "fk5", "j2000", "fk4", "b1950", "galactic", "ecliptic"}
+MARKS = ("point", "line", "text", "vector", "ruler", "compass", "projection", "global", "composite")  # with no inside
+MAX_FILE_BYTES = 16 * 1024**2
+
+
+@dataclass(frozen=True)
+class Region:
+    origin: str  # for messages
+    pixels: tuple[int, ...] = ()
+    shape: Any = None
+    frame: str = "image"
+    name: str | None = None  # shapes of one name make one bin
+    is_excluded: bool = False
+
+
+def read_text(path: Path) -> str:
+    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        raise XsurveyError(f"{path}: is not a text file of under {MAX_FILE_BYTES // 1024**2} MB; check the path")
+    content = path.read_bytes()
+    try:
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", errors="replace")
+    if "\0" in text or text.startswith("SIMPLE  ="):
+        raise XsurveyError(f"{path}: is not a text file; save it as plain text")
+    return text
+
+
+def read_regions(given: Sequence[InputFile | tuple[int, ...]]) -> list[Region]:
+    regions: list[Region] = []
+    for place, item in enumerate(given, start=1):
+        regions += _read_file(item.path) if isinstance(item, InputFile) else [Region(f"--regions, list {place}", item)]
+    if all(region.is_excluded for region in regions):
+        source = next((item.path for item in given if isinstance(item, InputFile)), "--regions")
+        raise XsurveyError(f"{source}: holds no region to fit; give DS9 shapes, or a list of pixels on each line")
+    return regions
+
+
+def _read_file(path: Path) -> Iterator[Region]:
+    frame = "physical"  # DS9's default
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
+        code, _, properties = line.partition("#")
+        origin = f"{path}, line {number}"
+        for statement in filter(None, (part.strip().lower() for part in code.split(";"))):
+            if statement in FRAMES:
+                frame = statement
+            elif statement[0].isdigit():
+                yield Region(origin, numbers(statement, origin))
+            elif not statement.lstrip("+-").startswith(MARKS):
+                name = re.search(r"""\btext\s*=\s*[{"'](.+?)[}"']""", properties)
+                is_excluded = statement[0] in "-!" or bool(re.search(r"\binclude\s*=\s*0", properties))
+                for ring, shape in enumerate(_shapes(statement.lstrip("+-! "), frame, origin)):
+                    yield Region(origin, (), shape, frame, name and f"{name[1]} {ring}", is_excluded)
+
+
+def _shapes(statement: str, frame: str, origin: str) -> list[Any]:
+    """The library knows no physical frame, so those shapes are read as an image's."""
+    from regions import Regions
+
+    statement = re.sub(r"^rotbox", "box", statement)
+    if re.fullmatch(r"box\s*\(([^,]+,){3}[^,]+\)", statement):  # DS9 lets the angle be left out
+        statement = statement[:-1] + ",0)"
+    try:
+        with warnings.catch_warnings(action="error"):  # it would skip what it cannot read
+            known = "image" if frame in ("physical", "detector") else frame
+            return list(Regions.parse(f"{known}\n{statement}", format="ds9"))
+    except (Warning, ValueError, TypeError, KeyError, IndexError) as error:
+        raise XsurveyError(
+            f"{origin}: {statement[:60]!r} is not a circle, ellipse, box, polygon or annulus in {frame} "
+            "coordinates; save the regions again in DS9's format"
+        ) from error
+
+
+def region_bins(regions: Sequence[Region], field: Field) -> np.ndarray:
+    """A pixel is in the region that holds its centre. Bins count from 0 in the order given."""
+    bins, excluded = np.full(len(field.x), -1), np.zeros(len(field.x), bool)
+    firsts: dict[object, tuple[int, Region]] = {}
+    holds = cache(lambda place: _members(regions[place], field))
+    for place, region in enumerate(regions):
+        if region.is_excluded:
+            excluded[holds(place)] = True
+    for place, region in enumerate(regions):
+        if not region.is_excluded:
+            number, _ = firsts.setdefault(region.name or place, (len(firsts), region))
+            members = holds(place)[~excluded[holds(place)]]
+            if (taken := bins[members][(bins[members] >= 0) & (bins[members] != number)]).size:
+                other = list(firsts.values())[taken[0]][1]
+                raise XsurveyError(
+                    f"{region.origin}: shares {taken.size:,} pixels with {other.origin.rpartition(', ')[2]}; "
+                    "draw them apart, or give both the same text to join them"
+                )
+            bins[members] = number
+    for number in np.setdiff1d(np.arange(len(firsts)), bins):
+        origin = list(firsts.values())[number][1].origin
+        raise XsurveyError(f"{origin}: holds the centre of no pixel in use; check its coordinates, or remove it")
+    return bins
+
+
+def _members(region: Region, field: Field) -> np.ndarray:
+    if region.shape is None:
+        if not field.is_numbered:
+            raise XsurveyError(f"{region.origin}: the input has no numbered detector pixels; draw regions in DS9")
+        if region.pixels and max(region.pixels) > max(field.keys.max(), 35) and len(field.keys) <= 36:
+            raise XsurveyError(f"{region.origin}: the detector has no pixel {max(region.pixels)}; correct the list")
+        return np.flatnonzero(np.isin(field.keys, region.pixels))
+    from regions import PixCoord, SkyRegion
+
+    shape, x, y = region.shape, field.x, field.y
+    if isinstance(shape, SkyRegion):
+        if field.wcs is None:
+            raise XsurveyError(f"{region.origin}: the input has no sky coordinates; save the regions in image ones")
+        shape = shape.to_pixel(field.wcs)
+    elif region.frame != "image":
+        left, bottom, step = field.physical
+        x, y = left - 1 + x * step, bottom - 1 + y * step
+    low_x, high_x, low_y, high_y = shape.bounding_box.extent
+    near = np.flatnonzero((x >= low_x) & (x <= high_x) & (y >= low_y) & (y <= high_y))
+    # The nudge gives a centre on the border of two regions to just one.
+    return near[shape.contains(PixCoord(x[near] + 1e-7, y[near] + 2e-7))]

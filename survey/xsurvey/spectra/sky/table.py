@@ -1,0 +1,103 @@
+"""The table that gives pixels or bins responses, exposures and backgrounds of their own."""
+
+import csv
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.spectra import ogip
+from xsurvey.spectra.response import ResponseFiles
+from xsurvey.spectra.settings import check_exposure
+from xsurvey.spectra.sky.options import numbers
+from xsurvey.spectra.sky.regions import read_text
+from xsurvey.store.provenance import InputFile
+
+COLUMNS = ("pixel", "bin", "rmf", "arf", "exposure", "background")
+
+# The input's own "rmf" or "arf", which need not exist unless a row leaves that cell empty.
+Default = Callable[[str], InputFile | None]
+
+
+class Row(NamedTuple):
+    response: ResponseFiles
+    background: Path | None
+    seconds: float  # NaN for the input's own
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]
+    path: Path | None = None  # None where one row serves for all
+    key: str = "bin"
+    places: dict[int, int] | None = None  # each number's row
+
+    def rows_of(self, wanted: np.ndarray) -> np.ndarray:
+        """Pixels that no event named, and so have no known number, take the first row."""
+        if self.places is None:
+            return np.zeros(len(wanted), int)
+        distinct, inverse = np.unique(wanted, return_inverse=True)
+        if missing := [number for number in distinct.tolist() if number >= 0 and number not in self.places]:
+            raise XsurveyError(
+                f"{self.path}: has no row for {self.key} {missing[0]}; add one, with empty cells if need be"
+            )
+        return np.array([self.places.get(number, 0) for number in distinct.tolist()])[inverse]
+
+    def record(self) -> list[dict[str, Any]]:
+        """Of the files that it names. The input's own BACKFILE need not exist."""
+        backgrounds = {row.background for row in self.rows if row.background and row.background.exists()}
+        records = {path: {"background": InputFile.at(path).record()} for path in backgrounds}
+        return [row.response.record() | records.get(row.background, {}) for row in self.rows]  # type: ignore[arg-type]
+
+
+def read_table(path: Path, default: Default, background: Path | None) -> Table:
+    lines = [line for line in read_text(path).splitlines() if line.strip(" \t,;") and line.lstrip()[0] != "#"]
+    separator = max(",;\t", key=lines[0].count) if lines else ","
+    header, *cells = list(csv.reader(lines, delimiter=separator, skipinitialspace=True)) or [[]]
+    names = [name.strip().lower() for name in header]
+    named = [name for name in names if name]
+    keys = {"pixel", "bin"} & {*named}
+    if len(keys) != 1 or not {*named} <= {*COLUMNS} or len({*named}) < len(named) or not cells:
+        raise XsurveyError(
+            f"{path}: needs a header with `pixel` or `bin` and any of rmf, arf, exposure and background, "
+            f"then a row for each; it has {', '.join(named)[:80] or 'nothing'}"
+        )
+    key = keys.pop()
+    rows: list[Row] = []
+    places: dict[int, int] = {}
+    fingerprinted = cache(lambda file: None if file is None else InputFile.at(file))
+    for line in cells:
+        row = {name: cell.strip() for name, cell in zip(names, line, strict=False) if name and cell.strip()}
+        if key not in row or len(row) < sum(bool(cell.strip()) for cell in line) or len(line) < len(named):
+            raise XsurveyError(f"{path}: the row {separator.join(line)[:60]!r} does not fit the header; correct it")
+        for number in numbers(row[key], path):
+            if number in places:
+                raise XsurveyError(f"{path}: lists {key} {number} twice; keep one row")
+            places[number] = len(rows)
+        files = {name: _named(path, row[name]) for name in ("rmf", "arf", "background") if name in row}
+        rmf, arf = (fingerprinted(files[name]) if name in files else default(name) for name in ("rmf", "arf"))
+        if rmf is None:
+            raise XsurveyError(f"{path}: {key} {row[key]} has no RMF; name one there, or give --rmf")
+        rows.append(Row(ResponseFiles(rmf, arf), files.get("background", background), _seconds(path, row)))
+    return Table(rows, path, key, places)
+
+
+def _named(table: Path, name: str) -> Path | None:
+    spellings = (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))  # type: ignore[arg-type]
+    paths = [ogip.named_file(table, Path(spelling).expanduser()) for spelling in spellings]
+    for path in paths:
+        if path is None or path.exists():
+            return path
+    raise XsurveyError(f"{paths[0]}: no such file, though {table.name} names it; paths are relative to the table")
+
+
+def _seconds(path: Path, row: dict[str, str]) -> float:
+    try:
+        return check_exposure(float(row["exposure"]), path) if "exposure" in row else np.nan
+    except ValueError:
+        raise XsurveyError(f"{path}: {row['exposure']!r} is not an exposure; write seconds, as in 73817.0") from None

@@ -1,0 +1,126 @@
+"""Adaptive bins: the accretion of Cappellari & Copin (2003), then the weighted tessellation of Diehl & Statler (2006).
+
+The papers even out the signal about a target. Here the target is a floor, so bins grow a little past it,
+and any that the tessellation leaves short are shared among their neighbours.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+MARGIN = 1.1
+MAX_ROUNDNESS = 0.6  # a bin's radius over that of a disc of its area, less 1
+ITERATIONS = 20
+CANDIDATES = 8  # nearest generators among which a pixel chooses
+MAX_POINTS = 100_000
+BLOCKS_PER_BIN = 50
+
+
+class Points(NamedTuple):
+    """Pixels, blocks of them, or bins."""
+
+    places: np.ndarray  # (point, 2)
+    counts: np.ndarray
+    areas: np.ndarray
+
+    def joined(self, labels: np.ndarray) -> "Points":
+        areas = np.bincount(labels, self.areas)
+        moments = np.column_stack([np.bincount(labels, self.areas * axis) for axis in self.places.T])
+        return Points(moments / areas[:, None], np.bincount(labels, self.counts), areas)
+
+    def at(self, index: np.ndarray) -> "Points":
+        return Points(*(array[index] for array in self))
+
+
+def voronoi_bins(x: np.ndarray, y: np.ndarray, counts: np.ndarray, least: float) -> np.ndarray:
+    """A bin for each pixel, numbered from the brightest. Each holds `least` counts, if the whole does."""
+    pixels = Points(np.column_stack([x, y]).astype(float), counts.astype(float), np.ones(len(x)))
+    blocks = _blocks(pixels, least / BLOCKS_PER_BIN) if len(x) > MAX_POINTS else np.arange(len(x))
+    points = pixels.joined(blocks)
+    labels = _dissolved(points, _relaxed(points, _accreted(points, least)), least)
+    bins = points.joined(labels)
+    return np.argsort(np.argsort(-bins.counts / bins.areas, kind="stable"))[labels][blocks]
+
+
+def _renumbered(labels: np.ndarray) -> np.ndarray:
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+
+
+def _blocks(pixels: Points, most: float) -> np.ndarray:
+    """Joins faint pixels in squares of up to `most` counts, so that the work grows with the bins, not the pixels."""
+    x, y = (pixels.places - pixels.places.min(axis=0)).round().astype(np.int64).T
+    labels, free = np.arange(len(x)), np.arange(len(x))
+    for level in range(6, 0, -1):
+        squares = (y[free] >> level) * ((x.max() >> level) + 1) + (x[free] >> level)
+        faint = np.bincount(squares, pixels.counts[free])[squares] <= most
+        labels[free[faint]] = labels.max() + 1 + squares[faint]
+        free = free[~faint]
+    return _renumbered(labels)
+
+
+def _accreted(points: Points, least: float) -> np.ndarray:
+    """Bins grow outwards from the brightest point. Those that end up short or ragged go to their neighbours."""
+    tree, is_free = KDTree(points.places), points.counts < least
+    labels = np.where(is_free, -1, np.arange(len(is_free)))
+    peak = points.places[np.argmax(points.counts / points.areas)]
+    reach = 16
+    for seed in np.argsort(np.hypot(*(points.places - peak).T), kind="stable"):
+        if is_free[seed]:
+            members, reach = _grown(points, tree, is_free, seed, least, reach)
+            is_free[members] = False
+            if points.counts[members].sum() >= least:
+                labels[members] = seed
+    if (labels < 0).all():
+        return np.zeros(len(labels), int)
+    binned = labels >= 0
+    labels[binned] = _renumbered(labels[binned])
+    labels[~binned] = KDTree(points.at(binned).joined(labels[binned]).places).query(points.places[~binned])[1]
+    return labels
+
+
+def _grown(
+    points: Points, tree: KDTree, is_free: np.ndarray, seed: int, least: float, reach: int
+) -> tuple[np.ndarray, int]:
+    """A bin's members, and how many neighbours to look at for the next."""
+    while True:
+        near = np.atleast_1d(tree.query(points.places[seed], min(reach, tree.n))[1])
+        free = near[is_free[near]]
+        # Hemmed in by other bins, it could only grow by leaping over them.
+        if points.counts[free].sum() >= 2 * least or reach >= tree.n or 4 * len(free) < reach:
+            break
+        reach *= 2
+    places, members = points.places[free], np.zeros(1, int)
+    for _ in range(3):  # each pass adds the points nearest to the last one's centroid
+        distances = np.hypot(*(places - places[members].sum(axis=0) / len(members)).T)
+        order = distances.argsort(kind="stable")
+        members = order[: points.counts[free[order]].cumsum().searchsorted(MARGIN * least) + 1]
+    radius = np.sqrt(points.areas[free[members]].sum() / np.pi)
+    if distances[members[-1]] > (1 + MAX_ROUNDNESS) * radius:
+        members = np.flatnonzero(np.hypot(*(places - places[0]).T) <= radius / 2)
+    return free[members], max(4 * len(members), 16)
+
+
+def _nearest(bins: Points, places: np.ndarray) -> np.ndarray:
+    """By distance over each bin's scale, which is larger for one that lacks counts."""
+    distances, near = KDTree(bins.places).query(places, range(1, min(CANDIDATES, len(bins.areas)) + 1))
+    scales = np.sqrt(bins.areas / np.maximum(bins.counts, 1))
+    return near[np.arange(len(near)), np.argmin(distances / scales[near], axis=1)]
+
+
+def _relaxed(points: Points, labels: np.ndarray) -> np.ndarray:
+    for _ in range(ITERATIONS):
+        labels, before = _renumbered(_nearest(points.joined(labels), points.places)), labels
+        if np.mean(labels != before) < 1e-3:
+            break
+    return labels
+
+
+def _dissolved(points: Points, labels: np.ndarray, least: float) -> np.ndarray:
+    """The faintest go first, since their pixels may be enough to save the others."""
+    while len((bins := points.joined(labels)).counts) > 1 and (short := np.count_nonzero(bins.counts < least)):
+        kept = np.sort(np.argsort(bins.counts, kind="stable")[-(-short // 4) :])
+        moved = ~np.isin(labels, kept)
+        labels[moved] = kept[_nearest(bins.at(kept), points.places[moved])]
+        labels = _renumbered(labels)
+    return labels
