@@ -157,3 +157,10 @@ def test_the_real_dark_frame(tmp_path, shared):
     assert len(bright) > 20 and events.sizes["event"] < 3 * len(bright)
     nearest = np.hypot(bright[:, 1:2] - events.x.values, bright[:, 2:3] - events.y.values).min(axis=1)
     assert nearest.max() <= 1.5
+
+
+def test_single_images_give_their_own_exposure_time(tmp_path):
+    paths = [write(tmp_path / f"{number}.fits", frame, EXPTIME=2.5) for number, frame in enumerate(read_out()[:6])]
+    events = run(paths, tmp_path)
+    assert (events.exposure, events.frame_time_assumed) == (15, False)
+    np.testing.assert_array_equal(events.time, 2.5 * events.frame)

@@ -112,7 +112,7 @@ def test_suppression_equals_brute_force(seed, count):
 
 @pytest.mark.parametrize(("library", "context", "cascade"), [("wfi_like", 0.135, 0.116), ("close_plate", 0.3, 0.3)])
 def test_the_networks_beat_self_anticoincidence_on_other_peoples_libraries(shared, client, library, context, cascade):
-    report = evaluate_filters(shared / f"particles/{library}.npz", frames=60_000, execution=Execution(client=client))
+    report = evaluate_filters(shared / f"particles/{library}.npz", frames=60_000, client=client)
     removed = {label: result["removed"][0] for label, result in report["methods"].items()}
     assert removed["context"] > max(context, removed["sac"]) and removed["grade"] == 0
     assert removed["cascade (conservative)"] > max(cascade, removed["sac"])

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
+from astropy.io import fits
 
 from frames import brute_force
 from frames.brute_force import as_rows, pixel_list, random_frames, write_sixte, write_zarr_list
@@ -71,6 +72,30 @@ def test_a_list_may_be_split_over_files_in_any_order(tmp_path, client):
     np.testing.assert_array_equal(events.keep, events.valid)
     with pytest.raises(XsurveyError, match="frame numbers overlap"):
         filter_frames([paths[0], write_sixte(tmp_path / "all.fits", PIXELS)], tmp_path / "other.zarr", client=client)
+
+
+@pytest.mark.parametrize("gap", ["clock jumps", "between files", "in its GTI", "rolling readout"])
+def test_time_without_frames_is_not_exposure(tmp_path, client, gap):
+    late = PIXELS["frame"] >= 25
+    taken = PIXELS["frame"] + 5000 * late
+    readout = 0.9 * PIXELS["y"] / SHAPE[0] if gap == "rolling readout" else 0
+    counted = taken if gap in ("between files", "in its GTI") else PIXELS["frame"]
+    pixels, expected = (
+        {**PIXELS, "frame": counted, "time": 80 + 0.002 * (taken + readout)},
+        [[80, 80.05], [90.05, 90.12]],
+    )
+    parts = [late, ~late] if gap == "between files" else [slice(None)]
+    paths = [write_sixte(tmp_path / f"{number}.fits", rows(pixels, part)) for number, part in enumerate(parts)]
+    if gap == "in its GTI":
+        fits.append(
+            paths[0],
+            np.rec.fromarrays(np.transpose(expected), names="Start,Stop"),
+            fits.Header({"EXTNAME": "STDGTI"}),
+        )
+    events = filter_frames(paths, tmp_path / "events.zarr", shape=SHAPE, method="grade", client=client)
+    assert (events.frames, events.frame_time_assumed) == (60, False)
+    assert (events.exposure, events.frame_time) == pytest.approx((0.12, 0.002), rel=0.003)
+    np.testing.assert_allclose(np.transpose([events.gti_start, events.gti_stop]), expected, rtol=0, atol=3e-4)
 
 
 def test_thresholds_are_settings(tmp_path):

@@ -16,7 +16,6 @@ from xsurvey.frames.pipeline import filter_frames
 from xsurvey.frames.protons import draw_protons, enclosing_sphere, pixel_deposits
 from xsurvey.frames.simulate import simulate_frames
 from xsurvey.frames.train import train_filter
-from xsurvey.runtime.execution import Execution
 
 OPEN = (BUILT_IN / "open.toml").read_text()
 
@@ -111,8 +110,8 @@ def test_evaluate_writes_a_picture_and_its_numbers(tmp_path):
 
 def test_mass_models_load_as_people_save_them(tmp_path):
     assert all(read_mass_model(name).boxes()[0].name == "sensor" for name in built_in_models())
-    (tmp_path / "é.toml").write_text(OPEN, encoding="utf-8-sig", newline="\r\n")
-    assert read_mass_model(tmp_path / "é.toml") == read_mass_model("open")
+    (tmp_path / "é.toml").write_text(OPEN.replace("floor_mm", "Floor_MM"), encoding="utf-8-sig", newline="\r\n")
+    assert read_mass_model(tmp_path / "é.toml") == read_mass_model("Open")
 
 
 @pytest.mark.parametrize(
@@ -146,7 +145,7 @@ def test_a_step_is_shared_among_the_pixels_that_it_crosses():
 
 
 def test_geant4_makes_a_library_of_minimum_ionising_tracks(geant4, tmp_path):
-    made = simulate_particles("compact", tmp_path / "library.npz", protons=21_000, execution=Execution(workers=2))
+    made = simulate_particles("compact", tmp_path / "library.npz", protons=21_000, workers=2)
     library = read_library(tmp_path / "library.npz")
     # About three particles a second in each square centimetre, leaving 0.3-0.4 keV in each micron.
     assert 2 < made["entries_a_second"] / 44.3 < 4

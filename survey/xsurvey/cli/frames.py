@@ -1,5 +1,7 @@
 """`xsurvey frames`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -72,6 +74,8 @@ def show_events_summary(store: Path, summary: dict[str, Any]) -> None:
         f"{summary['n_valid']:,} are valid, and {summary['method']} keeps {summary['n_kept']:,}"
     )
     print(f"  p_cosmic <= {summary['threshold']:.4g} costs {summary['xray_loss']:.2%} of true X-rays")
+    if summary.get("frame_time_assumed"):
+        print(f"  the input gives no frame time, so {summary['frame_time']:g} s is assumed; see --frame-time")
     if "read_noise_kev" in summary:
         cuts = summary["thresholds_kev"]
         noise = summary["read_noise_kev"]
@@ -87,6 +91,17 @@ def show_events_summary(store: Path, summary: dict[str, Any]) -> None:
     if "true_xray_loss" in summary:  # the demo knows the truth
         lost, removed = summary["true_xray_loss"], summary["true_background_removed"]
         print(f"  in truth it lost {lost:.1%} of X-rays and removed {removed:.0%} of the background")
+
+
+@contextmanager
+def _place(workers: int | None, cluster: str | None, scheduler: str | None, file: Path | None) -> Iterator[dict]:
+    """Where to run, in the terms of the Python API."""
+    execution = Execution(workers, None, cluster, scheduler, file)
+    if scheduler or file:
+        with execution.connect(0, ()) as connection:
+            yield {"client": connection.client}
+    else:
+        yield {"workers": workers, "cluster": cluster}
 
 
 @app.command()
@@ -107,17 +122,9 @@ def particles(
     """Send cosmic-ray protons through a mass model with Geant4, and write a particle library (.npz)."""
     from xsurvey.frames.particles import simulate_particles
 
-    execution = Execution(workers, None, cluster, scheduler, scheduler_file)
-    with progress_bar("Protons") as progress:
+    with _place(workers, cluster, scheduler, scheduler_file) as place, progress_bar("Protons") as progress:
         made = simulate_particles(
-            model,
-            output,
-            protons=protons,
-            seed=seed,
-            data=data,
-            execution=execution,
-            overwrite=overwrite,
-            progress=progress,
+            model, output, protons=protons, seed=seed, data=data, overwrite=overwrite, progress=progress, **place
         )
     print(f"{output}: {made['entries']:,} entries, or {made['entries_a_second']:.0f} a second in each quadrant")
 
@@ -213,12 +220,11 @@ def evaluate(
     """Plot background removed against X-rays lost, for all methods on the same frames."""
     from xsurvey.frames.evaluate import evaluate_filters
 
-    with progress_bar("Evaluating") as progress:
+    with _place(workers, cluster, scheduler, scheduler_file) as place, progress_bar("Evaluating") as progress:
         report = evaluate_filters(
             library, output, methods=method or METHODS, networks=network or (), frames=frames, loss=loss,
             singles=singles, plane=plane, particle_rate=particle_rate, xray_rate=xray_rate, diffusion=diffusion,
-            noise=noise, seed=seed, execution=Execution(workers, None, cluster, scheduler, scheduler_file),
-            overwrite=overwrite, progress=progress,
+            noise=noise, seed=seed, overwrite=overwrite, progress=progress, **place,
         )  # fmt: skip
     print(f"{output}: {report['xrays']:,} X-rays, and the valid events of {report['protons']:,} protons")
     print(f"  {'method':24}{'X-rays lost':>12}{'range in energy':>18}{'background removed':>21}{'beyond sac':>17}")

@@ -1,6 +1,5 @@
 """Arrays in users' files, which travel to workers as paths and are read there in slices."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,38 +9,11 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.pixels import Pixels
 
-MOST_CHUNK_BYTES = 256 * 1024**2
 RECORD = np.dtype([("frame", "i8"), ("x", "i2"), ("y", "i2"), ("energy", "f4")])
 
 
 class Sliceable(Protocol):
     def __getitem__(self, rows: Any, /) -> np.ndarray: ...
-
-
-@dataclass(frozen=True)
-class ZarrRows:
-    path: Path
-    axes: tuple[int, ...]  # the stored axis behind each of ours
-
-    @classmethod
-    def of(cls, path: Path, array: Any, axes: tuple[int, ...] | None = None) -> "ZarrRows":
-        if array.dtype.kind not in "iuf" or {"scale_factor", "add_offset"} & set(array.attrs):
-            raise XsurveyError(f"{path}: does not hold plain, unscaled numbers; write it again without packing")
-        if math.prod(array.chunks) * array.dtype.itemsize > MOST_CHUNK_BYTES:
-            raise XsurveyError(f"{path}: has chunks of over {MOST_CHUNK_BYTES >> 20} MB; write it with smaller ones")
-        return cls(path, axes or tuple(range(array.ndim)))
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        import zarr
-
-        try:
-            array = zarr.open_array(self.path, mode="r")
-            at_once = MOST_CHUNK_BYTES // (math.prod(array.chunks) * array.dtype.itemsize)
-            with zarr.config.set({"async.concurrency": min(at_once, 10)}):
-                values = array[tuple(rows if axis == self.axes[0] else slice(None) for axis in range(array.ndim))]
-        except (ValueError, RuntimeError, OSError) as error:
-            raise XsurveyError(f"{self.path}: has a damaged chunk ({error}); copy the store again") from error
-        return np.transpose(values, self.axes)
 
 
 @dataclass(frozen=True)
@@ -82,6 +54,9 @@ class Declared:
     gap: int | None = None
     frame_time: float | None = None
     frames: int | None = None
+    exposure: float | None = None  # of a single image
+    good_times: tuple[tuple[float, float], ...] = ()
+    observation: tuple[tuple[str, Any], ...] = ()  # keywords that an exported file should keep
 
 
 @dataclass(frozen=True)

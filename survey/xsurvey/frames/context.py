@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from xsurvey.frames.nearby import Points, nearest
 from xsurvey.frames.networks import Compiled
@@ -55,8 +56,10 @@ class ContextScorer:
         evidence = np.zeros(len(events), np.float32)
         for owner, near in neighbours(scene, rates, events):
             if len(owner):
-                owners, starts, row = np.unique(owner, return_index=True, return_inverse=True)
+                starts = np.flatnonzero(np.diff(owner, prepend=-1))
+                edges = np.append(starts, len(owner))
+                by_event = csr_array((np.ones(len(owner), np.float32), np.arange(len(owner)), edges))
                 messages = self.message(*near)
-                others = np.add.reduceat(messages, starts)[row] - messages
-                evidence[owners] = np.add.reduceat(self.evidence(others, *near), starts)
+                others = (by_event @ messages).repeat(np.diff(edges), axis=0) - messages
+                evidence[owner[starts]] = by_event @ self.evidence(others, *near)
         return self.log_ratio(evidence)

@@ -18,7 +18,7 @@ from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
-from xsurvey.store.output import staged
+from xsurvey.store.output import made_by, staged
 from xsurvey.store.zarr_store import open_store
 from xsurvey_kernels.frames.unet import COSMIC_PIXEL
 from xsurvey_kernels.frames.windows import BINNINGS, SIDE
@@ -32,7 +32,7 @@ def run(folder: Path, execution: Execution, overwrite: bool, progress: Progress 
     """The summary of the event store, with the shares of X-rays and of background that it truly rejects."""
     import zarr
 
-    with staged(folder / PICTURE, overwrite, lambda path: CREATOR.encode() in path.read_bytes()) as picture:
+    with staged(folder / PICTURE, overwrite, made_by(CREATOR)) as picture:
         simulate_frames(folder / FRAMES, COUNT, sources=[(330, 200, 0.2)], diffusion=0.08, noise=3, overwrite=overwrite)
         summary = run_job(events_job(folder / FRAMES, folder / EVENTS), execution, overwrite, progress)
         simulated, store = zarr.open_group(folder / FRAMES, mode="r"), open_store(folder / EVENTS)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xsurvey.frames.arrays import RECORD, FrameStack
+from xsurvey.frames.arrays import RECORD, FrameStack, TiledFitsRows
 from xsurvey.frames.pedestal import PROBED_PIXELS, ceiling, is_blank, levels, sparse_sample
 from xsurvey.frames.pixels import Layout, Pixels
 from xsurvey.frames.scan import blocks_of
@@ -15,6 +15,7 @@ from xsurvey.frames.settings import Thresholds
 from xsurvey.runtime.job import Done
 
 TASK_PIXELS, MOST_TASKS = 2**29, 4096
+TILED_COST = 16  # of unpacking a tile-compressed frame, in readings of a plain one
 READ_PIXELS, CHUNKED_READ_PIXELS, CACHE_PIXELS = 2**23, 2**26, 2**18
 LISTED = 1000  # of dropped frames, and of hot pixels
 
@@ -36,7 +37,8 @@ class Readout:
 
 def group_frames(stacks: Sequence[FrameStack], layout: Layout) -> list[list[Run]]:
     """Consecutive frames for each task."""
-    size = max(TASK_PIXELS // layout.area, sum(map(len, stacks)) // MOST_TASKS, 1)
+    is_tiled = any(isinstance(stack.array, TiledFitsRows) for stack in stacks)
+    size = max(TASK_PIXELS // layout.area // (TILED_COST if is_tiled else 1), sum(map(len, stacks)) // MOST_TASKS, 1)
     groups: list[list[Run]] = []
     number, held = 0, size
     for stack in stacks:
@@ -63,10 +65,7 @@ def threshold_frames(argument: tuple[Sequence[Run], Readout, Path]) -> Done:
             unknown, rows = unknown + nans, rows + len(records)
     if rows:
         blocks = list(blocks_of(np.memmap(path, RECORD, "r")["frame"], 0, max(2**15, rows // 64)))
-    return Done(
-        {"rows": rows, "blocks": blocks, "dropped": dropped[:LISTED], "n_dropped": len(dropped), "unknown": unknown},
-        [path],
-    )
+    return Done({"rows": rows, "blocks": blocks, "dropped": dropped, "unknown": unknown}, [path])
 
 
 def _batches(runs: Sequence[Run], area: int) -> Iterator[tuple[FrameStack, np.ndarray, int]]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,21 +14,23 @@ from xsurvey.frames.examples import draw_examples, troublemakers
 from xsurvey.frames.exposure import Conditions
 from xsurvey.frames.library import read_library
 from xsurvey.frames.methods import LEARNED, Method, scorer
-from xsurvey.frames.settings import METHODS, MODES, PathArgument, Thresholds, check_choice, check_range
+from xsurvey.frames.settings import METHODS, MODES, PathArgument, Thresholds, check_choice, check_range, listed
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Done, Task
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_tasks
-from xsurvey.store.output import check_replaceable, staged
+from xsurvey.store.output import PICTURES, check_replaceable, made_by, staged, suffix_of, write_picture
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.weights import is_weights, read_record
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 CREATOR = "xsurvey frames evaluate"
 LOSSES = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.125, 0.15, 0.2)
 ENERGY_BINS = 6
 TRIAL_ROWS, MOST_FRAMES = 500_000, 5_000_000
-FORMATS = (".png", ".pdf", ".svg")
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ def evaluate_filters(
     library: PathArgument,
     output: PathArgument | None = None,
     *,
-    methods: Sequence[str] = METHODS,
-    networks: Sequence[PathArgument] = (),
+    methods: str | Sequence[str] = METHODS,
+    networks: PathArgument | Sequence[PathArgument] = (),
     frames: int = 200_000,
     loss: float = 0.05,
     singles: bool = True,
@@ -57,7 +59,9 @@ def evaluate_filters(
     diffusion: float = 0.0,
     noise: float = 0.0,
     seed: int = 0,
-    execution: Execution | None = None,
+    workers: int | None = None,
+    client: "Client | None" = None,
+    cluster: PathArgument | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> dict[str, Any]:
@@ -72,13 +76,12 @@ def evaluate_filters(
     file = InputFile.at(library)
     particles = read_library(file.path, plane)
     conditions = Conditions(particle_rate, xray_rate, diffusion=diffusion, noise=noise).checked(particles.layout)
-    chosen = _methods(methods, networks, file)
+    chosen = _methods(listed(methods), listed(networks), file)
     if output is not None:
         picture = Path(output).expanduser()
-        if picture.suffix.lower() not in FORMATS:
-            raise XsurveyError(f"{output}: is not a picture's name; end it in {', '.join(FORMATS)}")
+        suffix_of(picture, PICTURES)
         for path in (picture, picture.with_suffix(".json")):
-            check_replaceable(path, overwrite, _is_evaluation)
+            check_replaceable(path, overwrite, made_by(CREATOR))
     trials = min(-(-int(frames * conditions.pixels_a_frame(particles)) // TRIAL_ROWS), frames)
     tasks = [
         Task(
@@ -88,7 +91,7 @@ def evaluate_filters(
         )
         for number in range(trials)
     ]
-    results = run_tasks(tasks, execution or Execution(), progress)
+    results = run_tasks(tasks, Execution(workers, client, cluster), progress)
     xrays, background = (np.concatenate(tables) for tables in zip(*results, strict=True))
     if not (len(xrays) and len(background)):
         raise XsurveyError(f"{library}: the frames gave no valid X-ray or no valid particle event; simulate more")
@@ -182,15 +185,9 @@ def _compare(
     return report
 
 
-def _is_evaluation(path: Path) -> bool:
-    return path.is_file() and CREATOR.encode() in path.read_bytes()
-
-
 def _write(report: dict[str, Any], picture: Path, overwrite: bool) -> None:
     from xsurvey.frames.plots import plot_evaluation
 
-    with staged(picture, overwrite, _is_evaluation) as path:
-        kind = picture.suffix.lower()[1:]
-        plot_evaluation(report).savefig(path, format=kind, dpi=110, metadata={"Title": CREATOR})
-    with staged(picture.with_suffix(".json"), overwrite, _is_evaluation) as path:
+    write_picture(plot_evaluation(report), picture, CREATOR, overwrite, dpi=110)
+    with staged(picture.with_suffix(".json"), overwrite, made_by(CREATOR)) as path:
         path.write_text(json.dumps(report))

@@ -3,14 +3,16 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.arrays import Declared, FrameStack, PixelList, Sliceable, TiledFitsRows, ZarrRows
+from xsurvey.frames.arrays import Declared, FrameStack, PixelList, Sliceable, TiledFitsRows
 from xsurvey.frames.pixels import QUADRANT, Layout, Pixels
 from xsurvey.store.fitsfile import FitsArray, open_plain_fits, uncompressed
+from xsurvey.store.zarr_input import ZarrArray, dimension_names
 
 COLUMN_NAMES = {
     "frame": ("frame",),
@@ -19,14 +21,19 @@ COLUMN_NAMES = {
     "energy": ("signal", "energy", "energy_kev"),
     "time": ("time",),
 }
+READERS = 4  # files that are hashed or unzipped at once
 KEV_IN = {"kev": 1.0, "ev": 1e-3}
 RAW_UNITS = ("adu", "dn", "count", "counts", "ct")
+TARGET_KEYWORDS = ("TELESCOP", "INSTRUME", "DETNAM", "FILTER", "OBJECT", "OBS_ID", "RA_PNT", "DEC_PNT", "PA_PNT")
+CLOCK_KEYWORDS = ("MJDREF", "MJDREFI", "MJDREFF", "TIMESYS", "TIMEZERO")
 
 
 def open_inputs(paths: Sequence[Path], scratch: Path) -> list[PixelList] | list[FrameStack]:
-    found: list[Any] = [
-        item for path in paths for item in (_open_zarr(path) if path.is_dir() else _open_fits(path, scratch))
-    ]
+    with ThreadPoolExecutor(READERS) as pool:
+        plain = list(pool.map(lambda path: None if path.is_dir() else uncompressed(path, scratch), paths))
+    found: list[Any] = []
+    for path, file in zip(paths, plain, strict=True):
+        found += _open_fits(path, file) if file else _open_zarr(path)
     for item in found:
         if type(item) is not type(found[0]):
             raise XsurveyError(f"{item.name}: pixel lists and dense frames cannot be mixed; filter them apart")
@@ -82,6 +89,11 @@ def _declared(path: Path, keywords: Mapping[str, Any], units: object, shape: Any
         number(int, "quadgap", "quadrant_gap"),
         number(float, "frametim", "frame_time", "timedel"),
         number(int, "nframes", "n_frames"),
+        observation=tuple(
+            (key, value)
+            for key in (*TARGET_KEYWORDS, *CLOCK_KEYWORDS)
+            if isinstance(value := named.get(key.lower()), str | int | float)
+        ),
     )
 
 
@@ -98,14 +110,13 @@ def _not_frames(path: Path) -> XsurveyError:
     )
 
 
-def _open_fits(path: Path, scratch: Path) -> Sequence[PixelList | FrameStack]:
-    plain = uncompressed(path, scratch)
+def _open_fits(path: Path, plain: Path) -> Sequence[PixelList | FrameStack]:
     with open_plain_fits(plain, path) as hdus:
         images = [hdu for hdu in hdus if hdu.is_image and len(hdu.shape) >= 2]
         tables = [hdu for hdu in hdus if hdu.header.get("XTENSION") == "BINTABLE" and not hdu.is_image]
         for table in tables:
             if not (images and table.name == "TRUTH") and set(Pixels._fields) <= set(_columns(table.columns.names)):
-                return [_fits_list(path, plain, {**hdus[0].header, **table.header}, table)]
+                return [_fits_list(path, plain, {**hdus[0].header, **table.header}, table, _good_times(tables))]
         if not images:
             raise _not_frames(path)
         # Masks, variances and amplifiers come as named extensions, and are not later frames.
@@ -115,7 +126,15 @@ def _open_fits(path: Path, scratch: Path) -> Sequence[PixelList | FrameStack]:
         return [_fits_stack(path, plain, hdus, hdu) for hdu in images]
 
 
-def _fits_list(path: Path, plain: Path, keywords: dict[str, Any], table: Any) -> PixelList:
+def _good_times(tables: Sequence[Any]) -> tuple[tuple[float, float], ...]:
+    for table in tables:
+        if "GTI" in table.name.upper() and {"START", "STOP"} <= set(map(str.upper, table.columns.names)):
+            intervals = zip(table.data["START"].tolist(), table.data["STOP"].tolist(), strict=True)
+            return tuple((start, stop) for start, stop in intervals if 0 < stop - start < math.inf)
+    return ()
+
+
+def _fits_list(path: Path, plain: Path, keywords: dict[str, Any], table: Any, good_times: tuple) -> PixelList:
     if str(keywords.get("EVTYPE", "PIXEL")).strip().upper() != "PIXEL" or (
         "SIGNALS" in map(str.upper, table.columns.names) and "EVTYPE" not in keywords
     ):
@@ -132,7 +151,7 @@ def _fits_list(path: Path, plain: Path, keywords: dict[str, Any], table: Any) ->
         [last[axis] + 1 - first[axis] for axis in "yx"] if all(isinstance(end, int) for end in last.values()) else None
     )
     declared = _declared(path, keywords, table.columns[names["energy"]].unit, shape)
-    return PixelList(path, table.header["NAXIS2"], dict(columns), declared, first)
+    return PixelList(path, table.header["NAXIS2"], dict(columns), replace(declared, good_times=good_times), first)
 
 
 def _fits_stack(path: Path, plain: Path, hdus: Any, hdu: Any) -> FrameStack:
@@ -143,6 +162,9 @@ def _fits_stack(path: Path, plain: Path, hdus: Any, hdu: Any) -> FrameStack:
         hdu.shape[0] if len(hdu.shape) == 3 else None,
         _declared(path, keywords, keywords.get("BUNIT"), hdu.shape[-2:]),
     )
+    seconds = hdu.header.get("EXPTIME", hdu.header.get("EXPOSURE"))  # another header's may be that of the whole run
+    if frames is None and isinstance(seconds, int | float) and seconds > 0:
+        declared = replace(declared, exposure=float(seconds))
     if hasattr(hdu, "compressed_data"):
         return FrameStack(path, TiledFitsRows(plain, path, hdus.index(hdu)), frames, declared)
     image = FitsArray.of_image(plain, hdu)
@@ -167,7 +189,7 @@ def _open_zarr(path: Path) -> Sequence[PixelList | FrameStack]:
             raise XsurveyError(f"{path}: its frame, x, y and energy differ in length; write it again")
         rows = arrays[names["frame"]].shape[0]
         columns: dict[str, Sliceable] = {
-            ours: ZarrRows.of(path / name, arrays[name])
+            ours: ZarrArray.of(path / name, arrays[name])
             for ours, name in names.items()
             if arrays[name].shape == (rows,)
         }
@@ -182,10 +204,10 @@ def _open_zarr(path: Path) -> Sequence[PixelList | FrameStack]:
     if "frames" not in cubes and len(cubes) != 1:
         raise _not_frames(path)
     array = arrays[name := "frames" if "frames" in cubes else cubes[0]]
-    labels = list(getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ())  # type: ignore[arg-type]
+    labels = dimension_names(array)
     last = [labels.index("y"), labels.index("x")] if {"x", "y"} <= set(labels) else []
     axes = (*(axis for axis in range(array.ndim) if axis not in last), *last)
     shape = [array.shape[axis] for axis in axes]
     declared = _declared(path, {**root.attrs, **array.attrs}, array.attrs.get("units"), shape[-2:])
     frames, chunk = (shape[0], array.chunks[axes[0]]) if array.ndim == 3 else (None, 1)
-    return [FrameStack(path, ZarrRows.of(path / name, array, axes), frames, declared, chunk)]
+    return [FrameStack(path, ZarrArray.of(path / name, array).transpose(*axes), frames, declared, chunk)]

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.arrays import FrameStack, PixelList, ScratchColumn
 from xsurvey.frames.dense import LISTED, Readout, group_frames
+from xsurvey.frames.good_times import Spell, joined, measured_period, union, without_frames
 from xsurvey.frames.inputs import KEV_IN, agreed
 from xsurvey.frames.pixels import Layout, Pixels
 from xsurvey.frames.scan import SCAN_ROWS, Block, block_size, check_distinct_frames
-from xsurvey.frames.settings import Thresholds
+from xsurvey.frames.settings import FRAME_TIME, Thresholds
 from xsurvey.runtime.job import Stage, Task
 
 THRESHOLD = "xsurvey.frames.worker:threshold_frames"
@@ -24,7 +27,10 @@ class Intake:
     thresholds: Thresholds
     first_frame: int
     frames: int
-    frame_time: float | None = None  # as the input's own times show
+    frame_time: float | None  # if anything says what it is
+    good_times: np.ndarray  # (interval, 2), in seconds
+    exposure: float
+    own_times: bool = False  # the events take their times from the input
     made_by: str | None = None  # the stage whose scratch files the sources are
     notes: dict[str, Any] = field(default_factory=dict)
 
@@ -32,7 +38,9 @@ class Intake:
 Steps = Generator[Stage, list[Any], Intake]
 
 
-def take_lists(lists: Sequence[PixelList], layout: Layout, thresholds: Thresholds) -> Steps:
+def take_lists(lists: Sequence[PixelList], layout: Layout, thresholds: Thresholds, frame_time: float | None) -> Steps:
+    own_times = frame_time is None and all("time" in source.columns for source in lists)
+    frame_time = frame_time or agreed(lists, "frame_time")
     size = block_size(sum(source.rows for source in lists))
     scans = [
         (
@@ -51,14 +59,23 @@ def take_lists(lists: Sequence[PixelList], layout: Layout, thresholds: Threshold
         for block in result["blocks"]
     ]
     check_distinct_frames(lists, blocks)
-    first, last = min((block.first for block in blocks), default=0), max((block.last for block in blocks), default=-1)
-    # Empty frames at either end leave no rows, so a list may say how many there were.
-    frames = max(last - first + 1, sum(source.declared.frames or 0 for source in lists))
-    times = sorted(pair for result in results for pair in result["times"])
-    frame_time = (
-        (times[-1][1] - times[0][1]) / (times[-1][0] - times[0][0]) if times and times[-1][0] > times[0][0] else None
-    )
-    return Intake(lists, blocks, thresholds, max(min(first, last + 1 - frames), 0), frames, frame_time)
+    by_file: list[list[Spell]] = [[] for _ in lists]
+    for (position, _), result in zip(scans, results, strict=True):
+        by_file[position] += [Spell(*spell) for spell in result["spells"]]
+    if own_times:
+        frame_time = frame_time or measured_period([spell for spells in by_file for spell in spells])
+    period = frame_time or FRAME_TIME
+    if not own_times:
+        by_file = [[Spell(first, first * period, last, last * period) for first, _, last, _ in of] for of in by_file]
+    spells = joined(by_file, period, sum(source.declared.frames or 0 for source in lists))
+    frames = sum(spell.last - spell.first + 1 for spell in spells)
+    times, exposure = union([(spell.start, spell.end + period) for spell in spells]), frames * period
+    if own_times and all(source.declared.good_times for source in lists):
+        times = union([interval for source in lists for interval in source.declared.good_times])
+        exposure = float(np.diff(times).sum())
+        frames = round(exposure / period)
+    first = spells[0].first if spells else 0
+    return Intake(lists, blocks, thresholds, first, frames, frame_time, times, exposure, own_times)
 
 
 def check_darks(stacks: Sequence[FrameStack], darks: Sequence[FrameStack | PixelList]) -> None:
@@ -81,8 +98,11 @@ def take_frames(
     layout: Layout,
     kev: float,
     thresholds_for: Callable[[float], Thresholds],
+    frame_time: float | None,
     scratch: Path,
 ) -> Steps:
+    exposures = {stack.declared.exposure for stack in stacks}
+    frame_time = frame_time or agreed(stacks, "frame_time") or (exposures.pop() if len(exposures) == 1 else None)
     name, pedestal, calibrated = stacks[0].name, scratch / "pedestal.npy", stacks[0].declared.units in KEV_IN
     (noise,) = yield Stage(
         "pedestal", [Task("xsurvey.frames.pedestal:measure_pedestal", (stacks, darks, calibrated, pedestal))]
@@ -99,8 +119,8 @@ def take_frames(
         Task(THRESHOLD, (runs, readout, part), sum(run.stop - run.start for run in runs), ["pedestal/0"])
         for runs, part in zip(groups, parts, strict=True)
     ])  # fmt: skip
-    frames, dropped = sum(map(len, stacks)), sum(result["n_dropped"] for result in results)
-    if dropped == frames:
+    frames, dropped = sum(map(len, stacks)), [frame for result in results for frame in result["dropped"]]
+    if len(dropped) == frames:
         raise XsurveyError(f"{name}: every frame is blank, saturated or mostly lit; check --dark and --gain")
     blank = PixelList(name, 0, {})
     sources = [
@@ -110,8 +130,10 @@ def take_frames(
     blocks = [Block(position, *block) for position, result in enumerate(results) for block in result["blocks"]]
     notes = {
         "read_noise_kev": noise,
-        "n_dropped_frames": dropped,
-        "dropped_frames": [frame for result in results for frame in result["dropped"]][:LISTED],
+        "n_dropped_frames": len(dropped),
+        "dropped_frames": dropped[:LISTED],
         "n_nan_pixels": sum(result["unknown"] for result in results),
     }
-    return Intake(sources, blocks, thresholds, 0, frames, made_by="threshold", notes=notes)
+    period = frame_time or FRAME_TIME
+    times, exposure = without_frames(0, frames, dropped) * period, (frames - len(dropped)) * period
+    return Intake(sources, blocks, thresholds, 0, frames, frame_time, times, exposure, made_by="threshold", notes=notes)

@@ -4,15 +4,15 @@ The sensor lies in the plane z = 0 and looks towards +z. Lengths are in millimet
 """
 
 import itertools
-import tomllib
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from xsurvey.errors import XsurveyError
+from xsurvey.store.toml_file import read_toml, validated
 
 BUILT_IN = Path(__file__).with_name("mass_models")
 SKIN_MM = 0.025  # soft electrons and fluorescence escape from no deeper than this
@@ -97,17 +97,11 @@ def built_in_models() -> list[str]:
 def read_mass_model(source: str | PathLike[str]) -> MassModel:
     """From a TOML file, or by the name of a built-in model."""
     path = Path(source).expanduser()
-    if not path.is_file() and str(source) in built_in_models():
-        path = BUILT_IN / f"{source}.toml"
+    if not path.is_file() and str(source).lower() in built_in_models():
+        path = BUILT_IN / f"{source}.toml".lower()
     if not path.is_file():
         raise XsurveyError(f"{path}: no such mass model; give a TOML file or one of {', '.join(built_in_models())}")
-    try:
-        model = MassModel.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise XsurveyError(f"{path}: is not TOML in UTF-8 ({error}); correct it, or save it again") from error
-    except ValidationError as error:
-        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}" for fault in error.errors())
-        raise XsurveyError(f"{path}: {faults}; see {BUILT_IN / 'open.toml'} for an example") from error
+    model = validated(MassModel, read_toml(path), path)
     _check_geometry(model, path)
     return model
 

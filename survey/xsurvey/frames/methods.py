@@ -31,6 +31,7 @@ class Method:
 
     @classmethod
     def checked(cls, name: str, mode: str | None = None, network: PathArgument | None = None) -> "Method":
+        name, mode = name.lower(), mode and mode.lower()
         check_choice("--method", name, METHODS)
         if mode is not None and name != "cascade":
             raise XsurveyError(f"--mode {mode}: belongs to --method cascade; choose that, or leave it out")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from xsurvey.runtime.job import Done, Task
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_tasks
 from xsurvey.store.output import staged
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 MOST_A_RUN, FEWEST_A_RUN, RUNS = 200_000, 20_000, 8
 MOST_PROTONS = 50_000_000
@@ -43,7 +46,9 @@ def simulate_particles(
     protons: int = 1_000_000,
     seed: int = 0,
     data: PathArgument | None = None,
-    execution: Execution | None = None,
+    workers: int | None = None,
+    client: "Client | None" = None,
+    cluster: PathArgument | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> dict[str, Any]:
@@ -63,7 +68,7 @@ def simulate_particles(
             for run, count in enumerate(counts)
         ]
         tasks = [Task(f"{__name__}:run_geant4", (str(model), order, environment), order["count"]) for order in orders]  # type: ignore[arg-type]
-        run_tasks(tasks, execution or Execution(), progress)
+        run_tasks(tasks, Execution(workers, client, cluster), progress)
         summary = write_library(path, mass_model, parts, counts, seed)
     return {"library": str(output), **summary}
 

@@ -1,9 +1,9 @@
 """Detector frames in, a store of graded and filtered events out."""
 
 from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +12,12 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.arrays import PixelList
 from xsurvey.frames.dense import LISTED
-from xsurvey.frames.inputs import agreed, kev_a_unit, layout_of, open_inputs
+from xsurvey.frames.inputs import CLOCK_KEYWORDS, READERS, kev_a_unit, layout_of, open_inputs
 from xsurvey.frames.intake import Intake, check_darks, take_frames, take_lists
 from xsurvey.frames.methods import Method
 from xsurvey.frames.plan import EVENT_VARIABLES, KIND, Chunk, Filtering, Partition
 from xsurvey.frames.scan import partition
-from xsurvey.frames.settings import FRAME_TIME, MAX_LOSS, PathArgument, Thresholds, check_range
+from xsurvey.frames.settings import FRAME_TIME, MAX_LOSS, PathArgument, Thresholds, check_range, listed
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Job, Stage, Stages, Task
 from xsurvey.runtime.progress import Progress, silent
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 WORKER = "xsurvey.frames.worker"
 PARTITION_ROWS = 2**19
-LEAST_CHUNK, MOST_CHUNK, CHUNKS = 2**19, 2**22, 128
+LEAST_CHUNK, MOST_CHUNK, CHUNKS = 2**20, 2**22, 128
 # Of each kind. The fewest measure a 2% loss to 0.06 points, or 0.1 for the slower cascade.
 FEWEST_PROBES, FEWEST_CASCADE_PROBES, MOST_PROBES = 50_000, 20_000, 1_000_000
 VALID_A_TRACK = 0.015  # valid events that particles make for each track, in our Geant4 libraries
@@ -115,15 +115,16 @@ def events_job(
             raise XsurveyError("no input was given; name at least one pixel list or file of frames")
         sources: list[Any] = open_inputs([file.path for file in files], workspace.scratch)
         layout, is_list = layout_of(sources, shape, gap), isinstance(sources[0], PixelList)
-        period = frame_time or agreed(sources, "frame_time")
         if is_list:
             if dark_files:
                 raise XsurveyError(f"{files[0].path}: is a pixel list, which has no pedestal; leave out --dark")
-            steps = take_lists([replace(item, kev=kev_a_unit(item, gain)) for item in sources], layout, thresholds)
+            lists = [replace(item, kev=kev_a_unit(item, gain)) for item in sources]
+            steps = take_lists(lists, layout, thresholds, frame_time)
         else:
             darks: list[Any] = open_inputs([file.path for file in dark_files], workspace.scratch)
             check_darks(sources, darks)
-            steps = take_frames(sources, darks, layout, kev_a_unit(sources[0], gain), thresholds_for, workspace.scratch)
+            kev = kev_a_unit(sources[0], gain)
+            steps = take_frames(sources, darks, layout, kev, thresholds_for, frame_time, workspace.scratch)
         cuts = {"event_threshold": event_threshold, "split_threshold": split_threshold, "mip_threshold": mip_threshold}
         detector = {
             "band": thresholds.band,
@@ -133,14 +134,12 @@ def events_job(
             "gap": layout.gap,
         }
         workspace.begin({
-            "settings": {"method": method, "mode": chosen.mode, "max_loss": max_loss, **cuts, **detector},
+            "settings": {"method": chosen.name, "mode": chosen.mode, "max_loss": max_loss, **cuts, **detector},
             "inputs": [file.record() for file in files],
             "darks": [file.record() for file in dark_files],
             "network": chosen.weights.record() if chosen.weights else None,
         })  # fmt: skip
         intake = yield from steps
-        period = period or intake.frame_time or FRAME_TIME
-        own_times = is_list and frame_time is None and all("time" in item.columns for item in sources)
         filtering = Filtering(
             workspace.store,
             workspace.scratch,
@@ -148,19 +147,26 @@ def events_job(
             max_loss,
             layout,
             intake.thresholds,
-            period,
-            own_times,
+            intake.frame_time or FRAME_TIME,
+            intake.own_times,
             not is_list,
         )
         summary = yield from _filter(filtering, intake)
-        workspace.attributes.update(summary)
+        # The input's epoch holds only for the input's own times.
+        kept = {
+            key: value
+            for key, value in sources[0].declared.observation
+            if intake.own_times or key not in CLOCK_KEYWORDS
+        }
+        workspace.attributes.update(summary, observation=kept)
         return summary
 
     return Job(Path(output).expanduser(), KIND, stages)
 
 
 def _files(paths: PathArgument | Sequence[PathArgument]) -> list[InputFile]:
-    files = [InputFile.at(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
+    with ThreadPoolExecutor(READERS) as pool:
+        files = list(pool.map(InputFile.at, listed(paths)))
     seen = set()
     for file in files:
         if file.path.resolve() in seen:
@@ -175,7 +181,7 @@ def _filter(filtering: Filtering, intake: Intake) -> Stages:
     prior = float(np.clip(VALID_A_TRACK * (total["tracks"] + 1) / (total["valid"] + 1), 1e-6, 0.95))
     everything = [f"events/{number}" for number in range(len(found))]
     (calibration,) = yield Stage(
-        "calibrate", [Task(f"{WORKER}:calibrate", (filtering, len(found), prior), 0, everything)]
+        "calibrate", [Task(f"{WORKER}:calibrate", (filtering, len(found), prior, intake.good_times), 0, everything)]
     )
     kept = yield from _pack(filtering, [result["events"] for result in found], prior, calibration["threshold"])
     hot = sorted({pixel for result in found for pixel in result["hot"]})
@@ -184,7 +190,8 @@ def _filter(filtering: Filtering, intake: Intake) -> Stages:
         "frames": intake.frames,
         "first_frame": intake.first_frame,
         "frame_time": filtering.frame_time,
-        "exposure": (intake.frames - intake.notes.get("n_dropped_frames", 0)) * filtering.frame_time,
+        "frame_time_assumed": intake.frame_time is None,
+        "exposure": intake.exposure,
         "thresholds_kev": asdict(filtering.thresholds),
         **{f"n_{name}": count for name, count in total.items()},
         "n_kept": kept,
@@ -198,7 +205,10 @@ def _filter(filtering: Filtering, intake: Intake) -> Stages:
 
 def _partition_tasks(filtering: Filtering, intake: Intake) -> list[Task]:
     is_cascade = filtering.method.name == "cascade"
-    shares = partition(intake.sources, intake.blocks, PARTITION_ROWS // 4 if is_cascade else PARTITION_ROWS)
+    size = PARTITION_ROWS // 4 if is_cascade else PARTITION_ROWS
+    # One task needs no cluster, and starting one takes longer than a second share would.
+    is_small = sum(source.rows for source in intake.sources) <= 2 * size and not is_cascade
+    shares = partition(intake.sources, intake.blocks, 2 * size if is_small else size)
     rows = sum(share.rows for share in shares)
     # Probing a few frames over and over soon tells nothing new.
     fewest = min(FEWEST_CASCADE_PROBES if is_cascade else FEWEST_PROBES, 5000 + 20 * intake.frames)

@@ -93,6 +93,11 @@ def spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return owner, np.arange(len(owner)) + (stops - np.cumsum(lengths))[owner]
 
 
+def bounds(sorted_values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row that equals each wanted value, and the one after the last."""
+    return np.searchsorted(sorted_values, wanted), np.searchsorted(sorted_values, wanted, "right")
+
+
 def rows_of(sorted_values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As `spans`, for the rows that equal each wanted value."""
-    return spans(np.searchsorted(sorted_values, wanted), np.searchsorted(sorted_values, wanted, "right"))
+    return spans(*bounds(sorted_values, wanted))

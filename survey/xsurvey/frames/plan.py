@@ -22,6 +22,7 @@ EVENT_VARIABLES = {
     "p_cosmic": Variable("probability that a cosmic ray caused the event", dtype="float32"),
     "keep": Variable("valid, and p_cosmic is at most the threshold", dtype="bool"),
 }
+GOOD_TIMES = {"gti_start": Variable("start of a good time", "s"), "gti_stop": Variable("its end", "s")}
 
 
 @dataclass(frozen=True)

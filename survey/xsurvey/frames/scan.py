@@ -9,6 +9,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.arrays import PixelList
+from xsurvey.frames.good_times import spells_of
 from xsurvey.frames.pixels import Layout, Pixels, join, take
 from xsurvey.runtime.job import Done
 
@@ -75,9 +76,9 @@ def scan_rows(argument: tuple[PixelList, slice, Layout, int]) -> Done:
         first = source.first_pixel.get(name, 0)
         fault = f"outside a frame of {layout.height}x{layout.width} pixels; correct it, or give --shape"
         refuse(name, (columns[name] < first) | (columns[name] >= first + length), fault)
-    ends = (columns["frame"].argmin(), columns["frame"].argmax()) if "time" in columns else ()
-    times = [[int(columns["frame"][row]), float(columns["time"][row])] for row in ends]
-    return Done({"blocks": list(blocks_of(columns["frame"], rows.start, size)), "times": times})
+    frame = columns["frame"]
+    blocks = list(blocks_of(frame, rows.start, size))
+    return Done({"blocks": blocks, "spells": spells_of(frame, columns.get("time", frame))})
 
 
 def check_distinct_frames(sources: Sequence[PixelList], blocks: Sequence[Block]) -> None:

@@ -16,7 +16,7 @@ from xsurvey.frames.library import read_library
 from xsurvey.frames.pixels import Layout
 from xsurvey.frames.settings import FRAME_TIME, PathArgument, Thresholds, check_range
 from xsurvey.runtime.progress import Progress, silent
-from xsurvey.store.output import staged
+from xsurvey.store.output import made_by, staged
 
 CREATOR = "xsurvey frames simulate"
 BLOCK_ROWS, BLOCK_PIXELS, ZARR_ROWS = 2**19, 2**23, 2**19
@@ -58,6 +58,8 @@ def simulate_frames(
     check_range("--frames", frames, 1, MOST_FRAMES)
     check_range("--gain", gain, 1e-3)
     check_range("--frame-time", frame_time, 1e-9)
+    if Path(output).suffix.lower() == ".gz":
+        raise XsurveyError(f"{output}: frames are written uncompressed; name a .fits or .zarr output")
     particles = read_library(library, plane)
     layout = particles.layout
     check_range("--hot-pixels", hot_pixels, 0, layout.area // 10)
@@ -92,11 +94,7 @@ def simulate_frames(
 
 
 def is_simulation(path: Path) -> bool:
-    try:
-        with (path / "zarr.json" if path.is_dir() else path).open("rb") as file:
-            return CREATOR.encode() in file.read(2880)
-    except OSError:
-        return False
+    return made_by(CREATOR)(path / "zarr.json" if path.is_dir() else path)
 
 
 class _Camera:

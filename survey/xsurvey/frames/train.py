@@ -15,7 +15,7 @@ from xsurvey.frames.exposure import Conditions
 from xsurvey.frames.library import Library, read_library
 from xsurvey.frames.methods import LEARNED
 from xsurvey.frames.networks import weights_of
-from xsurvey.frames.settings import PathArgument, Thresholds, check_choice, check_range
+from xsurvey.frames.settings import PathArgument, Thresholds, check_choice, check_range, listed
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.store.output import staged
 from xsurvey.store.provenance import InputFile
@@ -40,7 +40,7 @@ PLANE_CONDITIONS = (Conditions(particle_rate=0.7, xray_rate=0.5), Conditions(xra
 
 
 def train_filter(
-    libraries: Sequence[PathArgument],
+    libraries: PathArgument | Sequence[PathArgument],
     output: PathArgument,
     *,
     method: str = "context",
@@ -55,7 +55,7 @@ def train_filter(
     """
     check_choice("--method", method, LEARNED)
     check_range("--steps", steps, 1)
-    files = [InputFile.at(path) for path in libraries]
+    files = [InputFile.at(path) for path in listed(libraries)]
     if not files:
         raise XsurveyError("no particle library was given; make one with `xsurvey frames particles`")
     steps, random, rngs = steps or STEPS[method], np.random.default_rng(seed), nnx.Rngs(seed)

@@ -6,13 +6,13 @@ from xsurvey.frames.dense import LISTED, hot_pixels, threshold_frames
 from xsurvey.frames.efficiency import probability, write_efficiency
 from xsurvey.frames.methods import scorer
 from xsurvey.frames.pixels import take
-from xsurvey.frames.plan import EVENT_VARIABLES, Chunk, Filtering, Partition
+from xsurvey.frames.plan import EVENT_VARIABLES, GOOD_TIMES, Chunk, Filtering, Partition
 from xsurvey.frames.probes import PROBE, empty_share, run_probes
 from xsurvey.frames.scan import read_share
 from xsurvey.frames.scene import Rates, Scene
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.job import Done
-from xsurvey.store.zarr_store import write_region
+from xsurvey.store.zarr_store import add_variables, write_region
 
 # Thresholding is named here too, so that workers load JAX while their cluster starts.
 __all__ = ["calibrate", "find_events", "pack_events", "threshold_frames"]
@@ -60,15 +60,17 @@ def _scores(scene: Scene, partition: Partition) -> tuple[np.ndarray, np.ndarray]
     return scores, run_probes(scene, rates, score, empty, partition.probes, np.random.default_rng(partition.number))
 
 
-def calibrate(argument: tuple[Filtering, int, float]) -> Done:
-    filtering, partitions, prior = argument
+def calibrate(argument: tuple[Filtering, int, float, np.ndarray]) -> Done:
+    filtering, partitions, prior, good_times = argument
     probes = np.concatenate([np.zeros(0, PROBE), *(np.load(filtering.probes_file(part)) for part in range(partitions))])
-    exact = filtering.method.name == "grade" or not len(probes)
-    return Done(
-        *write_efficiency(
-            filtering.store, probes, prior, filtering.max_loss, filtering.layout, filtering.thresholds, exact
-        )
+    store, exact = filtering.store, filtering.method.name == "grade" or not len(probes)
+    summary, files = write_efficiency(
+        store, probes, prior, filtering.max_loss, filtering.layout, filtering.thresholds, exact
     )
+    if len(good_times):
+        add_variables(store, GOOD_TIMES, {"gti": len(good_times)}, (len(good_times),))
+        files += write_region(store, (), dict(zip(GOOD_TIMES, good_times.T, strict=True)))
+    return Done(summary, files)
 
 
 def pack_events(chunk: Chunk) -> Done:

@@ -2,12 +2,16 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from xsurvey.errors import XsurveyError
+
+PICTURES = (".png", ".pdf", ".svg")
 
 
 def check_replaceable(path: Path, overwrite: bool, is_ours: Callable[[Path], bool]) -> None:
@@ -37,3 +41,35 @@ def staged(output: str | PathLike[str], overwrite: bool, is_ours: Callable[[Path
         (scratch / "new").replace(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def suffix_of(output: str | PathLike[str], choices: Sequence[str]) -> str:
+    """Which of `choices` the name ends in, in any letter case."""
+    for suffix in choices:
+        if Path(output).name.lower().endswith(suffix):
+            return suffix
+    raise XsurveyError(f"{output}: its name does not say what to write; end it in {', '.join(choices)}")
+
+
+def made_by(creator: str) -> Callable[[Path], bool]:
+    """Tells a file that names `creator` near its start or, as a PDF does, its end."""
+
+    def is_ours(path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(2**14)
+            file.seek(max(path.stat().st_size - 2**17, 0))
+            text = start + file.read() * start.startswith(b"%PDF")
+        if start.startswith(b"\x1f\x8b"):
+            with suppress(zlib.error):
+                text = zlib.decompressobj(wbits=31).decompress(start, 2**14)
+        return creator.encode() in text
+
+    return is_ours
+
+
+def write_picture(figure: Any, output: str | PathLike[str], creator: str, overwrite: bool, **options: Any) -> None:
+    """A matplotlib figure, in the format that the name says."""
+    with staged(output, overwrite, made_by(creator)) as path:
+        figure.savefig(path, format=suffix_of(output, PICTURES)[1:], metadata={"Creator": creator}, **options)
