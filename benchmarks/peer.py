@@ -15,18 +15,20 @@ INSTRUMENTS = {
         "arf": SHARED / "data/hitomi/ah100040040sxs.arf.gz",
         "band": (1.8, 9.0),
         "nh": 0.138,
+        "faintness": 1,
     },
     "xifu": {
         "rmf": SHARED / "data/xifu/athena_xifu_rmf_v20160401.rmf.gz",
         "arf": SHARED / "data/xifu/athena_xifu_1469_onaxis_pitch249um_v20160401.arf.gz",
         "band": (0.3, 12.0),
         "nh": 0.03,
+        "faintness": 1e-3,  # of a bin, against Perseus
     },
 }
 MODELS = 1000
 
 
-def _oracle():
+def load_oracle():
     sys.path.insert(0, str(SHARED / "tools"))
     import oracle
 
@@ -37,7 +39,7 @@ def _oracle():
 def make(folder, instrument, exposure, spectra):
     """Poisson draws of XSPEC's model at 1,000 points of the prior of Ichinohe et al. 2018."""
     setup, folder, rng = INSTRUMENTS[instrument], Path(folder), np.random.default_rng(2018)
-    response = _oracle().Response(setup["rmf"], setup["arf"])
+    response = load_oracle().Response(setup["rmf"], setup["arf"])
     models = folder / f"{instrument}_models.npz"
     if not models.exists():
         truth = rng.uniform([1, 0.1, 0, 160, -2], [10, 1.5, 0.1, 160, 0], (MODELS, 5))
@@ -54,7 +56,7 @@ def judge(folder, instrument, exposure):
     """The C-statistic of XSPEC's model at xsurvey's best fits, less that at the truth."""
     import xarray as xr
 
-    oracle, setup, folder = _oracle(), INSTRUMENTS[instrument], Path(folder)
+    oracle, setup, folder = load_oracle(), INSTRUMENTS[instrument], Path(folder)
     response, (low, high) = oracle.Response(setup["rmf"], setup["arf"]), setup["band"]
     band = (response.hi > low * (1 + 1e-6)) & (response.lo < high * (1 - 1e-6))
     counts, maps = np.load(folder / "truth.npz")["counts"][:, band], xr.open_zarr(folder / "maps.zarr", chunks=None)
@@ -66,7 +68,7 @@ def judge(folder, instrument, exposure):
 
 def fit(folder, instrument, exposure, rows):
     """Sherpa's fits with covariance errors, started at the truth. The first is done twice, to load AtomDB untimed."""
-    oracle, setup, folder = _oracle(), INSTRUMENTS[instrument], Path(folder)
+    oracle, setup, folder = load_oracle(), INSTRUMENTS[instrument], Path(folder)
     response, made = oracle.Response(setup["rmf"], setup["arf"]), dict(np.load(folder / "truth.npz"))
     path, fits = folder / f"one_{rows[0]}.pha", []
     for row in [rows[0], *rows]:

@@ -5,12 +5,14 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from xsurvey_kernels.spectra.baseline import Gridded
+from xsurvey_kernels.spectra.background import Background
+from xsurvey_kernels.spectra.baseline import Gridded, baseline
 from xsurvey_kernels.spectra.fitter import Fits, minimise
 from xsurvey_kernels.spectra.folding import Banded, block_sums
-from xsurvey_kernels.spectra.likelihood import ExactModel, Model, Spectra
+from xsurvey_kernels.spectra.likelihood import ExactModel, Model, Spectra, regrouped
+from xsurvey_kernels.spectra.parameters import Layout
 from xsurvey_kernels.spectra.scan import Patterns, Peaks, scan
 
 T = TypeVar("T")
@@ -27,14 +29,19 @@ class Problem(NamedTuple):
     to_grid: Banded
     channel_area: Float[Array, " channel"]  # as `Gridded.area`, for one second
     patterns: Patterns
-    bounds: Float[Array, "2 5"]
+    bounds: Float[Array, "2 n"]
+    start: Float[Array, " n"]  # for the coordinates that networks do not guess
+    # Where other grids look up a spectrum's `area`, and the coarse bins its background's groups.
+    coarse_cells: Int[Array, " coarse_cell"]
+    grid_cells: Int[Array, " grid_cell"]
+    bin_channels: Int[Array, " bin"]
     # Exact fits start this far in redshift from a coarse one: sigmas, plus a shift. More than one is for
     # responses with energy bins wider than the lines, where XSPEC's model, and so ours, moves in steps.
     restarts: Float[Array, "restart 2"]
 
     @property
-    def free(self) -> np.ndarray:
-        return np.less(*np.asarray(self.bounds))
+    def layout(self) -> Layout:
+        return self.exact.extras.layout
 
 
 class Batch(NamedTuple):
@@ -66,45 +73,83 @@ def prepare(problem: Problem, data: Spectra) -> Batch:
     bin_exposure = exposure if uniform else _binned(area) / jnp.maximum(_binned(per_second), 1e-30)
     whole = jnp.max(jnp.abs(counts - jnp.round(counts)), axis=1) == 0
     coarse = Spectra(_binned(gridded.counts), bin_exposure)
-    return Batch(Spectra(counts, exposure), coarse, gridded, counts.sum(axis=1), valid, whole)
+    if data.area is not None:
+        coarse = coarse._replace(area=data.area[:, problem.coarse_cells])
+        gridded = gridded._replace(area=area * data.area[:, problem.grid_cells])
+    if data.background is not None:
+        under = problem.to_grid(data.background.expected)
+        coarse = coarse._replace(background=_coarse_background(problem, data.background, _binned(under)))
+        gridded = gridded._replace(counts=gridded.counts * _source_share(gridded, under))
+    exact = data._replace(counts=counts, exposure=exposure)
+    return Batch(exact, coarse, gridded, counts.sum(axis=1), valid, whole)
+
+
+def _coarse_background(problem: Problem, background: Background, under: Array) -> Background:
+    if background.scale is None:
+        return Background(under)
+    level, scale, channels = (
+        _binned(problem.to_grid(values)) for values in (*background[:2], jnp.ones_like(background.level))
+    )
+    return Background(
+        level, scale / jnp.maximum(channels, 1e-6), regrouped(background.group, problem.bin_channels), channels
+    )
+
+
+def _source_share(spectra: Gridded, under: Array) -> Array:
+    """Thinning the counts by this, rather than subtracting, keeps them positive and mutes the background's lines."""
+    net = jnp.maximum(
+        baseline(spectra.counts - under, spectra.area, 0.06), 0.05 * baseline(spectra.counts, spectra.area, 0.06)
+    )
+    return net / jnp.maximum(net + under, 1e-20)
 
 
 def _binned(cells: Array) -> Array:
     return block_sums(cells, cells.shape[1] // CELLS_PER_BIN)
 
 
-def _lanes(size: int) -> int:
+def _lanes(size: int, problem: Problem) -> int:
     """Spectra per pass: few enough to stay in a CPU's cache, or all of them on an accelerator."""
-    return 16 if jax.default_backend() == "cpu" else size
+    rows = len(problem.layout.plasmas) * problem.exact.table.emission.shape[2]
+    return min(size, 16 if rows <= 2 else 8 if rows <= 6 else 4) if jax.default_backend() == "cpu" else size
 
 
 def fit_rows(
-    problem: Problem, batch: Batch, rows: np.ndarray, starts: np.ndarray, exact: bool, tolerance: float | None = None
+    problem: Problem,
+    batch: Batch,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    exact: bool,
+    held: np.ndarray | bool = False,
+    tolerance: float | None = None,
 ) -> Found:
     model, data = (problem.exact, batch.exact) if exact else (problem.coarse, batch.coarse)
     limit, size = np.float32(tolerance or (EXACT_TOLERANCE if exact else COARSE_TOLERANCE)), len(batch.total)
     parts = [
-        minimise(model, data, some_rows, some_starts, problem.bounds, limit, _lanes(size))
-        for some_rows, some_starts in _padded(rows, starts, size)
+        minimise(model, data, *some, problem.bounds, limit, _lanes(size, problem))
+        for some in _padded(size, rows, starts.astype(np.float32), np.broadcast_to(held, starts.shape))
     ]
     return Found(rows, _take(join(*jax.device_get(parts)), slice(len(rows))))
 
 
+def refit(problem: Problem, batch: Batch, found: Found, exact: bool, tolerance: float | None = None) -> Found:
+    return fit_rows(problem, batch, found.rows, found.fits.at, exact, ~found.fits.free, tolerance)
+
+
 def scan_rows(problem: Problem, batch: Batch, rows: np.ndarray, near: np.ndarray, thorough: bool) -> Peaks:
-    gridded = jax.device_get(batch.gridded)
+    gridded, size = jax.device_get(batch.gridded), _lanes(len(batch.total), problem) * (1 if thorough else 4)
     parts = [
         scan(problem.patterns, _take(gridded, some_rows), some_near, thorough)
-        for some_rows, some_near in _padded(rows, near, _lanes(len(batch.total)) * (1 if thorough else 4))
+        for some_rows, some_near in _padded(size, rows, near[:, :5].astype(np.float32))
     ]
     return _take(join(*jax.device_get(parts)), slice(len(rows)))
 
 
-def _padded(rows: np.ndarray, at: np.ndarray, size: int) -> zip:
+def _padded(size: int, rows: np.ndarray, *others: np.ndarray) -> zip:
     """At least one part, all of one size, since each new shape would be compiled anew."""
-    total = max(-(-len(rows) // size), 1) * size
-    padded_rows, padded_at = np.full(total, -1, np.int32), np.zeros((total, 5), np.float32)
-    padded_rows[: len(rows)], padded_at[: len(rows)] = rows, at
-    return zip(padded_rows.reshape(-1, size), padded_at.reshape(-1, size, 5), strict=True)
+    spare = max(-(-len(rows) // size), 1) * size - len(rows)
+    padded = (np.concatenate([array, np.zeros((spare, array.shape[1]), array.dtype)]) for array in others)
+    rows = np.append(rows, np.full(spare, -1)).astype(np.int32)
+    return zip(rows.reshape(-1, size), *(array.reshape(-1, size, array.shape[1]) for array in padded), strict=True)
 
 
 def _take(tree: T, chosen: np.ndarray | slice) -> T:

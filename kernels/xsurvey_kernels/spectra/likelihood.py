@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from xsurvey_kernels.spectra import plasma
+from xsurvey_kernels.spectra import plasma, source
+from xsurvey_kernels.spectra.background import Background, best_level, lost_curvature
 from xsurvey_kernels.spectra.folding import Banded, block_sums
 from xsurvey_kernels.spectra.goodness import goodness
-from xsurvey_kernels.spectra.parameters import NORM
+from xsurvey_kernels.spectra.parameters import NORM, Layout
+from xsurvey_kernels.spectra.source import Emission, Extras, total_row
 
 LEAST_COUNTS = 1e-10  # keeps the logarithm finite where the model underflows
 LEAST_RATE = 1e-25
@@ -18,35 +20,48 @@ LEAST_RATE = 1e-25
 
 class Spectra(NamedTuple):
     counts: Float[Array, "spectrum channel"]
-    # Seconds, times AREASCAL; 0 leaves a channel out. One column stands for all channels.
+    # Seconds, times AREASCAL and grey vignetting; 0 leaves a channel out. One column stands for all channels.
     exposure: Float[Array, "spectrum channel_or_1"]
+    area: Float[Array, "spectrum cell"] | None = None  # over that of the model's folding
+    background: Background | None = None
 
 
 class Likelihood(NamedTuple):
-    """At a point whose norm is the best inside its bounds. Derivatives are those of cstat / 2."""
+    """Derivatives are those of cstat / 2. Where one norm scales all counts, `at` has the best inside its bounds."""
 
-    at: Float[Array, "batch 5"]
+    at: Float[Array, "batch n"]
     cstat: Float[Array, " batch"]
-    score: Float[Array, "batch 5"]  # minus the gradient
-    fisher: Float[Array, "batch 5 5"]  # the curvature expected if the model is true
-    hessian: Float[Array, "batch 5 5"]  # the curvature seen
+    score: Float[Array, "batch n"]  # minus the gradient
+    fisher: Float[Array, "batch n n"]  # the curvature expected if the model is true
+    hessian: Float[Array, "batch n n"]  # the curvature seen
     goodness: Float[Array, " batch"]
+
+
+class Expected(NamedTuple):
+    """Counts."""
+
+    total: Float[Array, "batch channel"]
+    under: Float[Array, "batch channel"] | None = None  # from the background
+    measured: Float[Array, "batch channel"] | None = None  # in the background's own spectrum
 
 
 class Model(NamedTuple):
     table: plasma.PlasmaTable
     folding: Banded  # absorption, ARF and RMF: from the table's cells to counts/s in channels
+    extras: Extras = Extras()
 
-    def mixtures(self, at: Float[Array, "batch 5"]) -> plasma.Mixture:
-        return jax.vmap(partial(plasma.mixture, self.table, self.folding.inputs))(at)
+    def emission(self, at: Float[Array, "batch n"], area: Array | None) -> Emission:
+        return jax.vmap(partial(source.emit, self.table, self.extras, self.folding.inputs))(at, area)
 
-    def likelihood(self, data: Spectra, at: Float[Array, "batch 5"], bounds: Float[Array, "2 5"]) -> Likelihood:
+    def likelihood(self, data: Spectra, at: Float[Array, "batch n"], bounds: Float[Array, "batch 2 n"]) -> Likelihood:
         """For Fisher scoring: the curvature is the expected one, and goodness is not measured."""
-        slopes = self.folding(jax.vmap(plasma.spectra)(self.mixtures(at)))
-        at, expected = _normalised(slopes[:, NORM], data, at, bounds)
-        fisher = _gram(slopes, expected)
-        score = jnp.sum(slopes * ((data.counts - expected) * _per_rate(slopes))[:, None], axis=2)
-        return Likelihood(at, _cstat(data.counts, expected), score, fisher, fisher, jnp.zeros(len(at)))
+        layout, emission = self.extras.layout, self.emission(at, data.area)
+        rates = self.folding(emission.slopes)
+        at, _, expected = _expected(layout, rates[:, total_row(layout)], emission.unit, data, at, bounds)
+        slopes = _log_slopes(layout, rates, data, expected)
+        fisher = _curvature(slopes, data, expected, expected.total, expected.measured)
+        score = jnp.sum(slopes * (data.counts - expected.total)[:, None], axis=2)
+        return Likelihood(at, _statistic(data, expected), score, fisher, fisher, jnp.zeros(len(at)))
 
 
 class ExactModel(NamedTuple):
@@ -56,43 +71,96 @@ class ExactModel(NamedTuple):
     folding: Banded
     transposed: Banded
     binned: Banded  # onto the channels' `block_sums`, which are fine enough for products of slopes
+    extras: Extras = Extras()
 
-    def likelihood(self, data: Spectra, at: Float[Array, "batch 5"], bounds: Float[Array, "2 5"]) -> Likelihood:
-        mixtures = Model(self.table, self.folding).mixtures(at)
-        slopes = jax.vmap(plasma.spectra)(mixtures)
-        at, expected = _normalised(self.folding(slopes[:, NORM]), data, at, bounds)
-        scale = data.exposure * jnp.exp(at[:, NORM, None])
-        pull = self.transposed(jnp.where(expected > LEAST_COUNTS, (data.counts - expected) / expected * scale, 0))
-        score, bend = jax.vmap(plasma.weighted_derivatives)(mixtures, pull)
+    def expected(self, data: Spectra, at: Array, bounds: Array) -> tuple[Emission, Array, Array, Expected]:
+        layout, emission = self.extras.layout, Model(self.table, self.folding, self.extras).emission(at, data.area)
+        rates = self.folding(emission.slopes[:, total_row(layout)])
+        return emission, *_expected(layout, rates, emission.unit, data, at, bounds)
 
-        binned = self.binned(slopes)
-        seen, due = (block_sums(values, self.binned.outputs) for values in (data.counts, expected))
-        cstat = _cstat(data.counts, expected)
-        return Likelihood(at, cstat, score, _gram(binned, due), _gram(binned, seen) - bend, goodness(seen, due))
+    def likelihood(self, data: Spectra, at: Float[Array, "batch n"], bounds: Float[Array, "batch 2 n"]) -> Likelihood:
+        layout, (emission, at, scale, expected) = self.extras.layout, self.expected(data, at, bounds)
+        excess = jnp.where(expected.total > LEAST_COUNTS, (data.counts - expected.total) / expected.total, 0)
+        score, bend = jax.vmap(partial(source.weighted_derivatives, layout))(emission, self.transposed(excess * scale))
+        if "background_scale" in layout:
+            score = score.at[:, layout["background_scale"]].set(jnp.sum(excess * data.background.level, axis=1))  # type: ignore[union-attr]
+        cstat = _statistic(data, expected)
+
+        data, expected = _in_blocks(data, expected, self.binned.outputs)
+        slopes = _log_slopes(layout, self.binned(emission.slopes), data, expected)
+        fisher = _curvature(slopes, data, expected, expected.total, expected.measured)
+        seen = _curvature(slopes, data, expected, data.counts, data.background and data.background.level)
+        return Likelihood(at, cstat, score, fisher, seen - bend, goodness(data.counts, expected.total))
 
 
 @jax.jit
 def count_rates(model: Model, at: Float[Array, "batch 5"]) -> Float[Array, "batch channel"]:
-    spectrum = jax.vmap(partial(plasma.spectra, orders=plasma.SLOPES[NORM:]))(model.mixtures(at))[:, 0]
+    """Of one plasma."""
+    mixtures = jax.vmap(partial(plasma.mixture, model.table, model.folding.inputs))(at)
+    spectrum = jax.vmap(partial(plasma.spectra, along=slice(NORM, NORM + 1)))(mixtures)[:, 0]
     return jnp.maximum(model.folding(spectrum), 0) * jnp.exp(at[:, NORM, None])
 
 
-def _normalised(rates: Array, data: Spectra, at: Array, bounds: Array) -> tuple[Array, Array]:
-    """The point with the norm that matches the total counts, and the counts expected there."""
-    total = jnp.maximum(jnp.sum(rates * data.exposure, axis=1), LEAST_RATE)
-    log_norm = jnp.clip(jnp.log(data.counts.sum(axis=1) / total), *bounds[:, NORM])
-    expected = jnp.maximum(rates * (data.exposure * jnp.exp(log_norm)[:, None]), LEAST_COUNTS)
-    return at.at[:, NORM].set(log_norm), expected
+def _expected(
+    layout: Layout, rates: Array, unit: Array, data: Spectra, at: Array, bounds: Array
+) -> tuple[Array, Array, Expected]:
+    """The point, what turns `rates` into counts, and the counts."""
+    if layout.has_one_norm and data.background is None:
+        total = jnp.maximum(jnp.sum(rates * data.exposure, axis=1), LEAST_RATE)
+        log_norm = jnp.clip(jnp.log(data.counts.sum(axis=1) / total), bounds[:, 0, NORM], bounds[:, 1, NORM])
+        at, unit = at.at[:, NORM].set(log_norm), jnp.exp(log_norm)
+    scale = data.exposure * unit[:, None]
+    counts = jnp.maximum(rates * scale, LEAST_COUNTS)
+    if data.background is None:
+        return at, scale, Expected(counts)
+    if data.background.scale is None:
+        under = data.background.level * (at[:, layout["background_scale"], None] if "background_scale" in layout else 1)
+        return at, scale, Expected(counts + under, under)
+    level = best_level(data.background, data.counts, counts)
+    return at, scale, Expected(counts + level * data.background.scale, level * data.background.scale, level)
 
 
-def _per_rate(slopes: Float[Array, "batch 5 bin"]) -> Float[Array, "batch bin"]:
-    return jnp.where(slopes[:, NORM] > 1e-14, 1 / slopes[:, NORM], 0)  # its square must fit in float32
+def _in_blocks(data: Spectra, expected: Expected, blocks: int) -> tuple[Spectra, Expected]:
+    background, summed = data.background, partial(block_sums, blocks=blocks)
+    if background is not None:
+        size = data.counts.shape[1]
+        firsts = jnp.minimum(jnp.arange(blocks) * -(-size // blocks), size - 1)
+        background = Background(summed(background.level), None, regrouped(background.group, firsts))
+    return Spectra(summed(data.counts), data.exposure, None, background), jax.tree.map(summed, expected)
 
 
-def _gram(slopes: Float[Array, "batch 5 bin"], counts: Float[Array, "batch bin"]) -> Float[Array, "batch 5 5"]:
-    """Products of the slopes of ln(model), summed over counts."""
-    weighted = slopes * (counts * _per_rate(slopes) ** 2)[:, None]
-    return jnp.einsum("bic,bjc->bij", weighted, slopes, precision="highest")
+def regrouped(group: Array | None, channels: Array) -> Array | None:
+    """Group numbers for bins that each follow one of the channels."""
+    if group is None:
+        return None
+    picked = group[:, channels]
+    return jnp.cumsum(jnp.diff(picked, axis=1, prepend=picked[:, :1]) > 0, axis=1)
+
+
+def _log_slopes(layout: Layout, rates: Array, data: Spectra, expected: Expected) -> Float[Array, "batch n bin"]:
+    """Of ln(counts), from the slopes of the source's rate."""
+    rate = rates[:, total_row(layout)]
+    per_rate = jnp.where(rate > 1e-14, 1 / rate, 0)
+    if expected.under is not None:
+        per_rate *= 1 - expected.under / jnp.maximum(expected.total, LEAST_COUNTS)
+    slopes = rates[:, : len(layout.names)] * per_rate[:, None]
+    if "background_scale" in layout:
+        template = data.background.level / jnp.maximum(expected.total, LEAST_COUNTS)  # type: ignore[union-attr]
+        slopes = slopes.at[:, layout["background_scale"]].set(template)
+    return slopes
+
+
+def _curvature(slopes: Array, data: Spectra, expected: Expected, counts: Array, measured: Array | None) -> Array:
+    gram = jnp.einsum("bic,bjc->bij", slopes * counts[:, None], slopes, precision="highest")
+    if expected.measured is None:
+        return gram
+    share = expected.under / jnp.maximum(expected.total, LEAST_COUNTS)
+    return gram - lost_curvature(data.background.group, slopes, counts, share, measured)  # type: ignore[union-attr, arg-type]
+
+
+def _statistic(data: Spectra, expected: Expected) -> Float[Array, " batch"]:
+    cstat = _cstat(data.counts, expected.total)
+    return cstat if expected.measured is None else cstat + _cstat(data.background.level, expected.measured)  # type: ignore[union-attr]
 
 
 def _cstat(counts: Array, expected: Array) -> Float[Array, " batch"]:

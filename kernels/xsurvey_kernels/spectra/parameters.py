@@ -1,10 +1,11 @@
-"""The five plasma parameters, and the coordinates in which the fit moves them.
+"""The model's parameters, and the coordinates in which the fit moves them.
 
-Coordinates are ln kT, abundance, ln(1 + z), ln(v^2 + v0^2) and ln norm. The model is nearly linear
+The first five are ln kT, abundance, ln(1 + z), ln(v^2 + v0^2) and ln norm. The model is nearly linear
 in each, and unlike v itself the width coordinate has a slope at v = 0. The floor v0 is about the
-narrowest line that the instrument can show.
+narrowest line that the instrument can show. Further plasmas repeat these; all else is its own coordinate.
 """
 
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,41 +14,86 @@ ArrayT = TypeVar("ArrayT", bound=Any)
 
 NAMES = ("kT", "abundance", "redshift", "velocity", "norm")
 KT, ABUNDANCE, REDSHIFT, VELOCITY, NORM = range(len(NAMES))
+ELEMENTS = {
+    "He": 2, "C": 6, "N": 7, "O": 8, "Ne": 10, "Mg": 12, "Al": 13,
+    "Si": 14, "S": 16, "Ar": 18, "Ca": 20, "Fe": 26, "Ni": 28,
+}  # fmt: skip
+NUCLEUS = ("photon_index", "powerlaw_norm", "line_norm", "nucleus_nh")
+AMPLITUDES = ("powerlaw_norm", "line_norm", "background_scale")
 LIGHT_KM_S = 299792.458
 
 
-def to_coordinates(values: ArrayT, velocity_floor: Any) -> ArrayT:
+def kind_of(name: str) -> str:
+    """`kT_2` is a `kT`."""
+    return name[:-2] if name[-1].isdigit() else name
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which coordinate is which. `NAMES` come first, and elements in the order of the table's components."""
+
+    names: tuple[str, ...] = NAMES
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def __getitem__(self, name: str) -> int:
+        return self.names.index(name)
+
+    def of_kind(self, *kinds: str) -> np.ndarray:
+        return np.flatnonzero([kind_of(name) in kinds for name in self.names])
+
+    @property
+    def plasmas(self) -> np.ndarray:
+        """(plasma, own coordinate): where each plasma finds `NAMES` and then the elements. Most are shared."""
+        own = [*NAMES, *(name for name in self.names if name in ELEMENTS)]
+        numbers = range(1, len(self.of_kind("kT")) + 1)
+        return np.array([[self[f"{name}_{n}" if f"{name}_{n}" in self else name] for name in own] for n in numbers])
+
+    @property
+    def has_one_norm(self) -> bool:
+        return len(self.of_kind("norm", *AMPLITUDES)) == 1
+
+
+def to_coordinates(values: ArrayT, velocity_floor: Any, names: tuple[str, ...] = NAMES) -> ArrayT:
     xp = values.__array_namespace__()
-    kt, abundance, redshift, velocity, norm = xp.moveaxis(values, -1, 0)
-    width = xp.log(velocity**2 + velocity_floor**2)
-    return xp.stack([xp.log(kt), abundance, xp.log1p(redshift), width, xp.log(norm)], axis=-1)
+    rules = {"kT": xp.log, "norm": xp.log, "redshift": xp.log1p, "velocity": lambda v: xp.log(v**2 + velocity_floor**2)}
+    return xp.stack(_by_kind(rules, xp.moveaxis(values, -1, 0), names), axis=-1)
 
 
-def to_values(coordinates: np.ndarray, velocity_floor: float) -> np.ndarray:
-    log_kt, abundance, shift, width, log_norm = np.moveaxis(coordinates, -1, 0)
-    velocity = np.sqrt(np.maximum(np.exp(width) - velocity_floor**2, 0))
-    return np.stack([np.exp(log_kt), abundance, np.expm1(shift), velocity, np.exp(log_norm)], axis=-1)
+def to_values(coordinates: np.ndarray, velocity_floor: float, names: tuple[str, ...] = NAMES) -> np.ndarray:
+    def velocity(width: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.maximum(np.exp(width) - velocity_floor**2, 0))
+
+    rules = {"kT": np.exp, "norm": np.exp, "redshift": np.expm1, "velocity": velocity}
+    return np.stack(_by_kind(rules, np.moveaxis(coordinates, -1, 0), names), axis=-1)
+
+
+def _by_kind(rules: dict[str, Any], columns: Any, names: tuple[str, ...], otherwise: Any = lambda x: x) -> list:
+    return [rules.get(kind_of(name), otherwise)(column) for name, column in zip(names, columns, strict=True)]
 
 
 def coordinate_covariance(curvature: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Zero for a frozen coordinate, and huge for one that the data do not constrain."""
-    matrix = np.where(np.outer(free, free), np.nan_to_num(curvature.astype(float), posinf=0, neginf=0), 0)
+    both = free[..., None] & free[..., None, :]
+    matrix = np.where(both, np.nan_to_num(curvature.astype(float), posinf=0, neginf=0), 0)
     scale = (np.abs(np.einsum("bii->bi", matrix)) + 1e-4) ** -0.5
     scales = scale[:, :, None] * scale[:, None]
-    strengths, directions = np.linalg.eigh(np.where(np.eye(len(free), dtype=bool), 1, matrix * scales))
+    strengths, directions = np.linalg.eigh(np.where(np.eye(free.shape[-1], dtype=bool), 1, matrix * scales))
     inverse = directions / np.maximum(strengths, 1e-9)[:, None] @ directions.swapaxes(1, 2)
-    return inverse * scales * np.outer(free, free)
+    return inverse * scales * both
 
 
 def coordinate_errors(curvature: np.ndarray, free: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("bii->bi", coordinate_covariance(curvature, free)))
 
 
-def to_errors(values: np.ndarray, coordinate_errors: np.ndarray, velocity_floor: float) -> np.ndarray:
-    kt, _, redshift, velocity, norm = np.moveaxis(values, -1, 0)
-    slopes = [kt, np.ones_like(kt), 1 + redshift, velocity**2 + velocity_floor**2, norm]
-    errors = coordinate_errors * np.stack(slopes, axis=-1)
+def to_errors(
+    values: np.ndarray, coordinate_errors: np.ndarray, velocity_floor: float, names: tuple[str, ...] = NAMES
+) -> np.ndarray:
+    rules = {"kT": abs, "norm": abs, "redshift": lambda z: 1 + z, "velocity": lambda v: v**2 + velocity_floor**2}
+    errors = coordinate_errors * np.stack(_by_kind(rules, np.moveaxis(values, -1, 0), names, np.ones_like), axis=-1)
     # So far this is the error of v^2. Divided by 2v it would diverge at 0, where its root takes over.
     squared = errors[..., VELOCITY]
-    errors[..., VELOCITY] = squared / np.maximum(np.maximum(2 * velocity, np.sqrt(squared)), 1e-30)
+    errors[..., VELOCITY] = squared / np.maximum(np.maximum(2 * values[..., VELOCITY], np.sqrt(squared)), 1e-30)
     return errors

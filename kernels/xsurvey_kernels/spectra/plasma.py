@@ -1,7 +1,8 @@
 """APEC emission and its derivatives on a grid uniform in ln E.
 
 On that grid a redshift is a shift. Emission is linear in abundance and, as in XSPEC, in kT between
-nodes, and it is smooth in the line width. So a spectrum is a weighted sum of 16 table rows, shifted.
+nodes, and it is smooth in the line width. So a spectrum is a weighted sum of a few table rows, shifted.
+A plasma's coordinates are the five of `parameters`, and then any elements that the table keeps apart.
 """
 
 from typing import NamedTuple
@@ -11,18 +12,17 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from xsurvey_kernels.spectra.parameters import ABUNDANCE, KT, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.parameters import ABUNDANCE, KT, NAMES, REDSHIFT, VELOCITY
 from xsurvey_kernels.spectra.splines import LAGRANGE, QUINTIC, slope_of
 
 SHIFT_TAPS = len(QUINTIC)
 WIDTH_TAPS = len(LAGRANGE)
-SLOPES = np.eye(5, dtype=int)
 
 
 class PlasmaTable(NamedTuple):
-    # Spline coefficients of photons/cm^2/s per unit ln E at norm 1. The two components are the
-    # elements that `abundance` leaves alone (H, He, trace) and those that it scales.
-    emission: Float[Array, "kT width 2 rest_cell"]
+    # Spline coefficients of photons/cm^2/s per unit ln E at norm 1. The components are the elements
+    # that are held (H, He, trace), those that `abundance` scales, and each free element.
+    emission: Float[Array, "kT width component rest_cell"]
     temperatures: Float[Array, " kT"]
     first_width: Float[Array, ""]
     width_step: Float[Array, ""]
@@ -30,17 +30,17 @@ class PlasmaTable(NamedTuple):
     zero_shift: Int[Array, ""]  # the rest cell that lies at the first observed cell when z = 0
 
 
-def temperature_interval(table: PlasmaTable, log_kt: Float[Array, ""]) -> Int[Array, ""]:
-    return jnp.sum(jnp.log(table.temperatures[1:-1]) <= log_kt)
+def temperature_interval(table: PlasmaTable, log_kt: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    return jnp.searchsorted(jnp.log(table.temperatures[1:-1]), log_kt, "right", method="compare_all")
 
 
 class Mixture(NamedTuple):
     """The table rows around one point. Each set of weights has a value, a slope and a second derivative."""
 
-    rows: Float[Array, "16 padded_cell"]
+    rows: Float[Array, "row padded_cell"]
     by_kt: Float[Array, "3 2"]
     by_width: Float[Array, "3 4"]
-    by_abundance: Float[Array, "3 2"]
+    by_abundance: Float[Array, "derivative component"]  # the value, a slope for each abundance, and 0
     by_shift: Float[Array, "3 6"]
 
 
@@ -53,8 +53,9 @@ def _weights(polynomials: np.ndarray, fraction: Float[Array, ""], step: Float[Ar
     return total / jnp.array([[1.0], [step], [step * step]])
 
 
-def mixture(table: PlasmaTable, cells: int, at: Float[Array, "5"]) -> Mixture:
-    log_kt, abundance, shift, width, _ = at
+def mixture(table: PlasmaTable, cells: int, at: Float[Array, " n"]) -> Mixture:
+    log_kt, abundance, shift, width, _, *elements = at
+    components = 2 + len(elements)
     node = temperature_interval(table, log_kt)
     kt, (below, above) = jnp.exp(log_kt), lax.dynamic_slice(table.temperatures, (node,), (2,))
 
@@ -64,21 +65,23 @@ def mixture(table: PlasmaTable, cells: int, at: Float[Array, "5"]) -> Mixture:
     taps, slopes, bends = _weights(QUINTIC, shift / table.cell - whole, table.cell)
 
     corner = (node, width_node.astype(int) - 1, 0, table.zero_shift + whole.astype(int) - 2)
-    rows = lax.dynamic_slice(table.emission, corner, (2, WIDTH_TAPS, 2, cells + SHIFT_TAPS - 1))
+    rows = lax.dynamic_slice(table.emission, corner, (2, WIDTH_TAPS, components, cells + SHIFT_TAPS - 1))
     return Mixture(
         rows=rows.reshape(-1, rows.shape[-1]),
         by_kt=jnp.array([[above - kt, kt - below], [-kt, kt], [-kt, kt]]) / (above - below),
         by_width=_weights(LAGRANGE, position - width_node, table.width_step),
-        by_abundance=jnp.array([[1.0, abundance], [0.0, 1.0], [0.0, 0.0]]),
+        by_abundance=jnp.eye(components + 1, components).at[0].set(jnp.array([1.0, abundance, *elements])),
         # XSPEC divides by 1 + z for time dilation.
         by_shift=jnp.stack([taps, slopes - taps, bends - 2 * slopes + taps]) * jnp.exp(-shift),
     )
 
 
-def _row_weights(mix: Mixture, orders: np.ndarray) -> Float[Array, "derivative 16"]:
+def _row_weights(mix: Mixture, orders: np.ndarray) -> Float[Array, "derivative row"]:
     """Each row of `orders` says how often to differentiate along each coordinate."""
     by_kt, by_width = mix.by_kt[orders[:, KT]], mix.by_width[orders[:, VELOCITY]]
-    by_abundance = mix.by_abundance[orders[:, ABUNDANCE]]
+    abundances = orders[:, [ABUNDANCE, *range(len(NAMES), orders.shape[1])]]
+    times = abundances.sum(axis=1)
+    by_abundance = mix.by_abundance[np.where(times > 1, -1, times * (abundances.argmax(axis=1) + 1))]
     return (by_kt[:, :, None, None] * by_width[:, None, :, None] * by_abundance[:, None, None]).reshape(len(orders), -1)
 
 
@@ -87,16 +90,23 @@ def _filtered(values: Float[Array, "row padded_cell"], taps: Float[Array, "row 6
     return sum(taps[:, tap, None] * values[:, tap : tap + cells] for tap in range(SHIFT_TAPS))  # type: ignore[return-value]
 
 
-def spectra(mix: Mixture, orders: np.ndarray = SLOPES) -> Float[Array, "derivative cell"]:
-    """At norm 1. By default the slope along each coordinate; the last, along ln norm, is the spectrum itself."""
+def _slopes(mix: Mixture) -> np.ndarray:
+    return np.eye(len(NAMES) + mix.by_abundance.shape[1] - 2, dtype=int)
+
+
+def spectra(mix: Mixture, along: slice = slice(None)) -> Float[Array, "derivative cell"]:
+    """The slopes along the coordinates, at norm 1. That along ln norm is the spectrum itself."""
+    orders = _slopes(mix)[along]
     mixed = jnp.matmul(_row_weights(mix, orders), mix.rows, precision="highest")
     return _filtered(mixed, mix.by_shift[orders[:, REDSHIFT]])
 
 
-def weighted_derivatives(mix: Mixture, weights: Float[Array, " cell"]) -> tuple[Float[Array, "5"], Float[Array, "5 5"]]:
-    """Gradient and Hessian of the spectrum's weighted sum, without forming the 20 spectra behind them."""
+def weighted_derivatives(mix: Mixture, weights: Float[Array, " cell"]) -> tuple[Array, Array]:
+    """Gradient and Hessian of the spectrum's weighted sum, without forming the spectra behind them."""
     moved = _filtered(jnp.pad(weights, SHIFT_TAPS - 1)[None], mix.by_shift[:, ::-1])
     sums = jnp.einsum("rc,dc->rd", mix.rows, moved, precision="highest")
-    orders = np.concatenate([SLOPES, (SLOPES[:, None] + SLOPES).reshape(-1, 5)])
+    slopes = _slopes(mix)
+    size = len(slopes)
+    orders = np.concatenate([slopes, (slopes[:, None] + slopes).reshape(-1, size)])
     derivatives = jnp.sum(_row_weights(mix, orders).T * sums[:, orders[:, REDSHIFT]], axis=0)
-    return derivatives[:5], derivatives[5:].reshape(5, 5)
+    return derivatives[:size], derivatives[size:].reshape(size, size)

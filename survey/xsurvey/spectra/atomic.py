@@ -37,7 +37,11 @@ def relative_abundances(table: str) -> np.ndarray:
 
 
 def transmission(edges: np.ndarray, nh: float, table: str) -> np.ndarray:
-    """TBabs in each (low, high) row.
+    return np.exp(-nh * optical_depth(edges, table))
+
+
+def optical_depth(edges: np.ndarray, table: str, grains: bool = True) -> np.ndarray:
+    """Of TBabs in each (low, high) row, for a column of 1e22 cm^-2; without grains, of zTBabs.
 
     XSPEC averages the cross-sections at a bin's two ends, and only then lets dust grains shield their atoms.
     """
@@ -46,7 +50,7 @@ def transmission(edges: np.ndarray, nh: float, table: str) -> np.ndarray:
     # Its float32 energies decide the side of an absorption edge that lies exactly on a bin's end.
     ends = np.log(edges.astype(np.float32), dtype=float)
     gas, dust = (np.exp(np.interp(ends, energy, depth)).mean(axis=1) for depth in depths)
-    return np.exp(-nh * (gas + dust * np.exp(np.interp(np.log(dust), *shielding))))
+    return gas + dust * (np.exp(np.interp(np.log(dust), *shielding)) if grains else 1)
 
 
 _converted = cached_on_disk(atomdb.convert)

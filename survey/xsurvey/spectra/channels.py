@@ -8,7 +8,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.cache import cached_on_disk
-from xsurvey.spectra.response import Response, ResponseFiles, read_response
+from xsurvey.spectra.response import Parts, Response, ResponseFiles, read_response
 
 DEFAULT_BAND = (0.3, 12.0)
 USEFUL_AREA = 0.01  # of the peak
@@ -86,5 +86,5 @@ def _blur(response: Response, widths: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=8)
 @cached_on_disk
-def read_channels(files: ResponseFiles) -> Channels:
-    return describe(read_response(files), files.rmf.path)
+def read_channels(files: ResponseFiles | Parts) -> Channels:
+    return describe(read_response(files), (files if isinstance(files, ResponseFiles) else files[0][0]).rmf.path)

@@ -29,6 +29,17 @@ class TableSpec:
     velocity: tuple[float, float]
     velocity_floor: float
     width_step: float
+    free_elements: tuple[int, ...] = ()  # atomic numbers, each with a component of its own
+    held_elements: tuple[tuple[int, float], ...] = ()  # with their abundances
+
+    @property
+    def components(self) -> int:
+        return 2 + len(self.free_elements)
+
+    def component(self, element: int) -> int:
+        if element in self.free_elements:
+            return 2 + self.free_elements.index(element)
+        return int(element in atomic.SCALED_ELEMENTS and element not in dict(self.held_elements))
 
     @property
     def rest(self) -> LogGrid:
@@ -64,10 +75,12 @@ def tabulate(spec: TableSpec) -> tuple[np.ndarray, np.ndarray]:
     # The skew goes as the square of the whole variance, so thermal and turbulent widths have a cross term.
     joint_skew = -1j * (2 * np.pi * frequency) ** 3 * rest.step * variances[:, None, None] * doppler
     abundances = atomic.relative_abundances(spec.abund)
+    for element, abundance in spec.held_elements:
+        abundances[element] *= abundance
     nodes = spec.nodes(apec.temperatures)
-    table = np.empty((len(nodes), len(variances), 2, rest.size), np.float32)
+    table = np.empty((len(nodes), len(variances), spec.components, rest.size), np.float32)
     for row, node in zip(table, nodes, strict=True):
-        (lines, times_variance), continuum = _transforms(apec, node, abundances, fine, frequency)
+        (lines, times_variance), continuum = _transforms(spec, apec, node, abundances, fine, frequency)
         transform = (lines * doppler + times_variance * joint_skew + continuum) * sharpen
         transform[..., 1:] += transform[..., :0:-1].conj()  # what lies past the Nyquist frequency aliases
         row[...] = fft.irfft(transform[..., : size // 2 + 1], size)[..., margin : margin + rest.size]
@@ -81,34 +94,30 @@ def _gaussian(frequency: np.ndarray, variance: np.ndarray | float, step: float) 
 
 
 def _transforms(
-    apec: atomic.Apec, node: int, abundances: np.ndarray, fine: LogGrid, frequency: np.ndarray
+    spec: TableSpec, apec: atomic.Apec, node: int, abundances: np.ndarray, fine: LogGrid, frequency: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """By component: thermally broadened lines, also times their variance; and the unbroadened continuum."""
     from scipy import fft
 
     step = fine.step * OVERSAMPLING
-    lines = np.zeros((2, 2, len(frequency)), complex)
+    lines = np.zeros((2, spec.components, len(frequency)), complex)
     for element, energy, flux in apec.lines(node):
         deposit = _deposit(fine.position(energy), abundances[element] * flux, fine.size)
         # XSPEC broadens each node's lines at the node's own temperature.
         variance = apec.temperatures[node] / (atomic.ATOMIC_WEIGHTS[element] * atomic.AMU_KEV) / step**2
         broadened = fft.rfft(deposit)[: len(frequency)] * _gaussian(frequency, variance, step)
-        lines[:, _component(element)] += [broadened, variance * broadened]
+        lines[:, spec.component(element)] += [broadened, variance * broadened]
 
     edges, curves = fine.edges, list(apec.continua(node))
     knots = np.unique(np.concatenate([edges, *(energy for _, energy, _ in curves)]).clip(edges[0], edges[-1]))
-    density = np.zeros((2, len(knots)))
+    density = np.zeros((spec.components, len(knots)))
     for element, energy, flux in curves:
-        density[_component(element)] += abundances[element] * np.interp(knots, energy, flux, 0, 0)
+        density[spec.component(element)] += abundances[element] * np.interp(knots, energy, flux, 0, 0)
     areas = (density[:, 1:] + density[:, :-1]) / 2 * np.diff(knots)
     continuum = fft.rfft(np.add.reduceat(areas, np.searchsorted(knots, edges[:-1]), axis=1))
 
     box = np.sinc(frequency / OVERSAMPLING)
     return lines / box ** len(QUINTIC), continuum[:, : len(frequency)] / box
-
-
-def _component(element: int) -> int:
-    return int(element in atomic.SCALED_ELEMENTS)
 
 
 def _deposit(position: np.ndarray, flux: np.ndarray, size: int) -> np.ndarray:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from scipy.sparse import sparray
 
 IRON_THERMAL_WIDTH = 1.4e-4  # in ln E at 1 keV: no strong line is narrower
-MAX_TABLE_BYTES = 800 * 1024**2
+MAX_TABLE_BYTES = 1000 * 1024**2
 
 
 class Sampling(NamedTuple):
@@ -75,11 +75,17 @@ def table_spec(settings: ModelSettings, observed: LogGrid, sampling: Sampling) -
 
 @cached_on_disk
 def plasma_table(spec: TableSpec) -> PlasmaTable:
-    size = 8 * len(spec.nodes(atomic.load_apec(spec.atomdb).temperatures)) * len(spec.widths) * spec.rest.size
+    size = (
+        4
+        * spec.components
+        * len(spec.nodes(atomic.load_apec(spec.atomdb).temperatures))
+        * len(spec.widths)
+        * spec.rest.size
+    )
     if size > MAX_TABLE_BYTES:
         raise XsurveyError(
             f"the model table would take {size / 1024**2:.0f} MB, over the limit of {MAX_TABLE_BYTES // 1024**2}; "
-            "narrow --band, or the --range of kT, velocity or redshift"
+            "narrow --band or the --range of kT, velocity or redshift, or free fewer elements"
         )
     temperatures, emission = tabulate(spec)
     scalars = np.array([spec.widths[0], spec.width_step, spec.observed.step], np.float32)

@@ -1,60 +1,74 @@
 """Prepares everything that the search needs for one response, band and model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from xsurvey.runtime.cache import cached_on_disk
-from xsurvey.spectra import model, regrid, tiling
+from xsurvey.spectra import atomic, model, regrid, tiling
 from xsurvey.spectra.channels import Channels, read_channels
 from xsurvey.spectra.emission import TableSpec
+from xsurvey.spectra.extras import extras_on
+from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.model import Sampling
-from xsurvey.spectra.response import ResponseFiles, read_response
+from xsurvey.spectra.response import Parts, ResponseFiles, read_response
 from xsurvey.spectra.settings import ModelSettings, Span
 from xsurvey.spectra.tiling import tiled
 from xsurvey_kernels.spectra.baseline import BLOCKS
 from xsurvey_kernels.spectra.batch import CELLS_PER_BIN, Problem
 from xsurvey_kernels.spectra.folding import Banded
 from xsurvey_kernels.spectra.likelihood import ExactModel, Model
-from xsurvey_kernels.spectra.parameters import ABUNDANCE, LIGHT_KM_S, VELOCITY, to_coordinates
+from xsurvey_kernels.spectra.parameters import ABUNDANCE, ELEMENTS, LIGHT_KM_S, VELOCITY, to_coordinates
+from xsurvey_kernels.spectra.plasma import PlasmaTable
 from xsurvey_kernels.spectra.scan import Patterns, pattern_transforms
+from xsurvey_kernels.spectra.source import Extras
 
 RESTART_SIGMAS, RESTART_BINS = (0.5, 1, 1.7, 2.6, 4), (0.3, 0.6, 1, 1.4)
+ALIKE = 0.3  # in the logarithm of the resolution
 SCAN_ABUNDANCES = (0.15, 0.6, 2.5)
 SCAN_VELOCITIES = (100.0, 400.0, 1300.0)
 
 
 @dataclass(frozen=True)
 class Setup:
-    files: ResponseFiles
+    files: ResponseFiles | Parts
     band: Span
-    settings: ModelSettings
+    fit: FitModel
+    like: ResponseFiles | None = None  # whose grids and shapes to share, if the two are alike
 
 
 class Folded(NamedTuple):
     """The part of a problem that depends on the ARF; the tables that it names do not."""
 
     exact_spec: TableSpec
-    exact: tuple[Banded, ...]  # as `ExactModel` takes them
+    exact: tuple[Banded, Banded, Banded, Extras]  # as `ExactModel` takes them
     coarse_spec: TableSpec
-    coarse: Banded
+    coarse: tuple[Banded, Extras]
     restarts: np.ndarray
     grid: LogGrid
     to_grid: Banded
     channel_area: np.ndarray
+    bin_channels: np.ndarray
     blur: tuple[tuple[float, ...], ...]
 
 
 @cached_on_disk
 def fold(setup: Setup) -> Folded:
-    response, channels = read_response(setup.files), read_channels(setup.files)
+    like = fold(Setup(setup.like, setup.band, setup.fit)) if setup.like else None
+    response, channels, settings = read_response(setup.files), read_channels(setup.files), setup.fit.envelope
     chosen, energy_bins = channels.in_band(setup.band), response.energy_bins
-    matrix, bins = model.absorbed(response, chosen, setup.settings), channels.bins[chosen]
+    matrix, bins = model.absorbed(response, chosen, settings), channels.bins[chosen]
     read_response.cache_clear()  # the largest take most of a gigabyte
     del response
+    if setup.like:
+        guide = read_channels(setup.like)
+        if np.all(np.abs(np.log(guide.blur_at(bins[:, 1]) / channels.blur_at(bins[:, 1]))) < ALIKE):
+            channels = guide
 
     exact = Sampling.exact(channels, chosen)
     grid = LogGrid.covering(bins.min(), bins.max(), exact.coarse().step, BLOCKS)
@@ -67,10 +81,12 @@ def fold(setup: Setup) -> Folded:
 
     exact_grid, fine = model.splines(matrix, energy_bins, exact.step)
     coarse_grid, coarse = model.splines(matrix, energy_bins, exact.coarse().step)
-    rough, restarts = tiling.ROUGH, [(0.0, 0.0)]
+    # Absorption that is yet to come can make any weight matter.
+    rough = tiling.EXACT if "nh" in setup.fit.layout else tiling.ROUGH
+    restarts = [(0.0, 0.0)]
     # At the iron L lines near 1 keV, or at the lowest lines in the band.
     (bin_width,) = _bin_widths(energy_bins, np.clip([1.0], *setup.band))
-    if bin_width > 5 * _narrowest_line(setup.settings):
+    if bin_width > 5 * _narrowest_line(settings):
         restarts += [(sign * sigmas, 0) for sigmas in RESTART_SIGMAS for sign in (-1, 1)]
         restarts += [(0, sign * share * bin_width) for share in RESTART_BINS for sign in (-1, 1)]
         blur = np.maximum(
@@ -78,16 +94,33 @@ def fold(setup: Setup) -> Folded:
         )
         coarse = coarse @ regrid.gaussian(blur / coarse_grid.step).T
         rough = tiling.EXACT  # a window's edge would pick up lines that are narrower than a cell
+    shapes = (*like.exact[:3], like.coarse[0]) if like else (None,) * 4
+    # Networks should see the spectrum without the column that the user expects.
+    unfolded = atomic.transmission(energy_bins, setup.fit.plasma.nh - settings.nh, settings.abund)
     return Folded(
-        exact_spec=model.table_spec(setup.settings, exact_grid, exact),
-        exact=(tiled(matrix, fine), tiled(fine.T, matrix.T, rough), tiled(to_groups @ matrix, fine, rough)),
-        coarse_spec=model.table_spec(setup.settings, coarse_grid, exact.coarse()),
-        coarse=tiled(to_bins @ matrix, coarse, rough),
+        exact_spec=_table_spec(setup.fit, exact_grid, exact),
+        exact=(
+            tiled(matrix, fine, like=shapes[0]),
+            tiled(fine.T, matrix.T, rough, shapes[1]),
+            tiled(to_groups @ matrix, fine, rough, shapes[2]),
+            extras_on(exact_grid, energy_bins, setup.fit),
+        ),
+        coarse_spec=_table_spec(setup.fit, coarse_grid, exact.coarse()),
+        coarse=(tiled(to_bins @ matrix, coarse, rough, shapes[3]), extras_on(coarse_grid, energy_bins, setup.fit)),
         restarts=np.array(restarts, np.float32),
         grid=grid,
         to_grid=tiled(to_grid),
-        channel_area=model.flat_response(matrix, energy_bins),
+        channel_area=matrix @ np.float32(np.diff(np.log(energy_bins))[:, 0] * unfolded.clip(1e-4)),
+        bin_channels=np.searchsorted(bins[:-1, 1], grid.edges[1::CELLS_PER_BIN]).astype(np.int32),
         blur=_rounded_blur(channels, grid),
+    )
+
+
+def _table_spec(fit: FitModel, observed: LogGrid, sampling: Sampling) -> TableSpec:
+    return replace(
+        model.table_spec(fit.envelope, observed, sampling),
+        free_elements=tuple(ELEMENTS[name] for name in fit.names if name in ELEMENTS),
+        held_elements=tuple((ELEMENTS[name], value) for name, value in fit.held if name in ELEMENTS),
     )
 
 
@@ -109,14 +142,29 @@ def _rounded_blur(channels: Channels, grid: LogGrid) -> tuple[tuple[float, ...],
     return tuple(tuple(float(f"{x:.2g}") for x in row) for row in (energies, channels.blur_at(energies)))
 
 
+@lru_cache(maxsize=2)
+def _table(spec: TableSpec) -> PlasmaTable:
+    return jax.device_put(model.plasma_table(spec))
+
+
 def load_problem(setup: Setup) -> tuple[Problem, Folded]:
-    folded = fold(setup)
-    spec = folded.coarse_spec
-    exact = ExactModel(model.plasma_table(folded.exact_spec), *folded.exact)
-    coarse = Model(model.plasma_table(spec), folded.coarse)
-    patterns = _patterns(spec, folded.grid, folded.blur, setup.settings.ranges[ABUNDANCE])
-    bounds = to_coordinates(setup.settings.bounds, spec.velocity_floor).astype(np.float32)
-    return Problem(exact, coarse, folded.to_grid, folded.channel_area, patterns, bounds, folded.restarts), folded  # type: ignore[arg-type]
+    """On this process's device."""
+    folded, fit = fold(setup), setup.fit
+    spec, cells = folded.coarse_spec, folded.exact_spec.observed
+    bounds, start = (
+        np.float32(to_coordinates(values, spec.velocity_floor, fit.names)) for values in (fit.bounds, fit.start)
+    )
+    coarse_cells, grid_cells = (
+        np.int32(cells.position(grid.centres).round().clip(0, cells.size - 1)) for grid in (spec.observed, folded.grid)
+    )
+    problem = Problem(
+        exact=ExactModel(_table(folded.exact_spec), *folded.exact),
+        coarse=Model(_table(spec), *folded.coarse),
+        patterns=_patterns(replace(spec, free_elements=()), folded.grid, folded.blur, fit.plasma.ranges[ABUNDANCE]),
+        **{name: getattr(folded, name) for name in ("to_grid", "channel_area", "restarts", "bin_channels")},
+        **{"bounds": bounds, "start": start, "coarse_cells": coarse_cells, "grid_cells": grid_cells},
+    )
+    return jax.device_put(problem), folded
 
 
 @cached_on_disk

@@ -2,7 +2,7 @@
 
 import gc
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -52,11 +52,67 @@ class Response:
         return digest.hexdigest()
 
 
+Parts = tuple[tuple[ResponseFiles, float], ...]  # responses, with shares that sum to 1
+
+
 @lru_cache(maxsize=1)
-def read_response(files: ResponseFiles) -> Response:
+def read_response(files: ResponseFiles | Parts) -> Response:
+    return _read(files) if isinstance(files, ResponseFiles) else _mean(files)
+
+
+def _mean(parts: Parts) -> Response:
+    total = _read(parts[0][0])
+    total.matrix.data *= np.float32(parts[0][1])
+    for files, share in parts[1:]:
+        part = _read(files)
+        if not all(
+            np.array_equal(getattr(part, name), getattr(total, name)) for name in ("energy_bins", "channel_bins")
+        ):
+            raise XsurveyError(
+                f"{files.rmf.path}: shares a bin with {parts[0][0].rmf.path.name}, but not its energies and channels; "
+                "make the responses on one grid"
+            )
+        part.matrix.data *= np.float32(share)
+        total = replace(total, matrix=total.matrix + part.matrix)
+    return total
+
+
+def read_redistribution(rmf: InputFile) -> Response:
+    """Without any effective area."""
+    response, has_area = _read_matrix(rmf)[:2]
+    if has_area:
+        matrix = response.matrix
+        totals = np.ones(matrix.shape[0], np.float32) @ matrix
+        matrix.data /= np.maximum(totals, 1e-30).repeat(np.diff(matrix.indptr))
+    return response
+
+
+@lru_cache(maxsize=8)
+def read_channel_bins(rmf: InputFile) -> bytes:
+    """What is the same for the responses of one instrument."""
+    with open_fits(rmf.path) as hdus, ogip.reading(rmf.path, "RMF"):
+        bounds = hdus["EBOUNDS"]
+        return _bins(bounds, "E_MIN", "E_MAX").tobytes() + np.array(bounds.data["CHANNEL"], int).tobytes()
+
+
+def _read(files: ResponseFiles) -> Response:
+    response, has_area, grids = _read_matrix(files.rmf)
+    matrix, path = response.matrix, files.rmf.path
+    if files.arf is None and has_area is False:
+        raise XsurveyError(f"{path}: holds no effective area, so norms would be wrong; give its ARF with --arf")
+    if files.arf is not None:
+        areas = _areas(files.arf, files.rmf, grids, bool(has_area))
+        matrix.data *= np.concatenate(areas, dtype=np.float32).repeat(np.diff(matrix.indptr))
+    if not 0 < matrix.data.sum() < np.inf:
+        raise XsurveyError(f"{path}: with its ARF it is all zero or holds NaN; make the response again")
+    return response
+
+
+def _read_matrix(rmf: InputFile) -> tuple[Response, bool | None, list[np.ndarray]]:
+    """The file as it is; whether it holds an area (None if only its header says so); each matrix's energy bins."""
     from scipy import sparse
 
-    path = files.rmf.path
+    path = rmf.path
     with open_fits(path) as hdus, ogip.reading(path, "RMF"):
         parts, bounds = ogip.extensions(hdus, "MATRIX", "SPECRESP MATRIX"), ogip.extensions(hdus, "EBOUNDS")
         if not parts or not bounds:
@@ -77,14 +133,9 @@ def read_response(files: ResponseFiles) -> Response:
     pointers = np.append(0, np.cumsum(entries)).astype(np.int32)
     matrix = sparse.csc_array((values, _channel_indices(starts, lengths), pointers), shape=(len(numbers), len(entries)))
     # Redistribution alone sums to 1 at most; with the area in it, to many cm^2.
-    has_area = (np.ones(len(numbers), np.float32) @ matrix).max() > 2
-    if files.arf is None and not has_area and headers[0].get("HDUCLAS3") != "FULL":
-        raise XsurveyError(f"{path}: holds no effective area, so norms would be wrong; give its ARF with --arf")
-    if files.arf is not None:
-        matrix.data *= np.concatenate(_areas(files.arf, files.rmf, grids, has_area), dtype=np.float32).repeat(entries)
-    if not 0 < matrix.data.sum() < np.inf:
-        raise XsurveyError(f"{path}: with its ARF it is all zero or holds NaN; make the response again")
-    return Response(np.concatenate(grids), channel_bins, numbers, matrix, labels)
+    has_area = bool((np.ones(len(numbers), np.float32) @ matrix).max() > 2)
+    response = Response(np.concatenate(grids), channel_bins, numbers, matrix, labels)
+    return response, None if not has_area and headers[0].get("HDUCLAS3") == "FULL" else has_area, grids
 
 
 def _bins(hdu: Any, low: str, high: str) -> np.ndarray:
@@ -132,17 +183,27 @@ def _channel_indices(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.cumsum(steps, out=steps)
 
 
-def _areas(arf: InputFile, rmf: InputFile, grids: list[np.ndarray], rmf_has_area: bool) -> list[np.ndarray]:
-    """The ARF on each matrix's grid. One grid must be its own; coarser ones get its mean."""
+def read_arf(arf: InputFile) -> tuple[np.ndarray, np.ndarray]:
+    """Its rising energy bins, and the area in each."""
     with open_fits(arf.path) as hdus, ogip.reading(arf.path, "ARF"):
         hdu = hdus["SPECRESP"]
         bins, area = _bins(hdu, "ENERG_LO", "ENERG_HI"), np.array(hdu.data["SPECRESP"], float)
         if area.ndim != 1:
             raise ValueError("it holds several areas (type II)")
+    order = np.argsort(bins[:, 0])
+    return bins[order], area[order]
+
+
+def area_below(bins: np.ndarray, area: np.ndarray, energies: np.ndarray) -> np.ndarray:
+    """The integral of the area up to each energy."""
+    return np.interp(energies, np.append(bins[0, 0], bins[:, 1]), np.append(0, np.cumsum(area * np.diff(bins)[:, 0])))
+
+
+def _areas(arf: InputFile, rmf: InputFile, grids: list[np.ndarray], rmf_has_area: bool) -> list[np.ndarray]:
+    """The ARF on each matrix's grid. One grid must be its own; coarser ones get its mean."""
+    bins, area = read_arf(arf)
     if rmf_has_area and area.max() > 2:
         raise XsurveyError(f"{rmf.path}: already includes the effective area; leave out {arf.path.name}")
-    order = np.argsort(bins[:, 0])
-    bins, area = bins[order], area[order]
     ranks = [np.argsort(np.argsort(grid[:, 0])) for grid in grids]
     same = [
         len(grid) == len(bins) and np.allclose(grid, bins[rank], rtol=1e-4, atol=1e-5)
@@ -153,8 +214,7 @@ def _areas(arf: InputFile, rmf: InputFile, grids: list[np.ndarray], rmf_has_area
             f"{arf.path}: its {len(bins):,} energy bins are not the {len(grids[0]):,} of {rmf.path.name}; "
             "use the ARF made for that RMF"
         )
-    edges, integral = np.append(bins[0, 0], bins[:, 1]), np.append(0, np.cumsum(area * np.diff(bins)[:, 0]))
     return [
-        area[rank] if own else (np.diff(np.interp(grid, edges, integral)) / np.diff(grid).clip(1e-12))[:, 0]
+        area[rank] if own else (np.diff(area_below(bins, area, grid)) / np.diff(grid).clip(1e-12))[:, 0]
         for grid, rank, own in zip(grids, ranks, same, strict=True)
     ]

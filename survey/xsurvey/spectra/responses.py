@@ -6,7 +6,7 @@ from pathlib import Path
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.channels import Channels, read_channels
-from xsurvey.spectra.response import ResponseFiles
+from xsurvey.spectra.response import Parts, ResponseFiles, read_channel_bins
 from xsurvey.spectra.settings import PathArgument
 from xsurvey.store.provenance import InputFile
 
@@ -15,7 +15,7 @@ from xsurvey.store.provenance import InputFile
 class Blend:
     """One response, or the mean of those of a bin's pixels."""
 
-    parts: tuple[tuple[ResponseFiles, float], ...]  # with shares that sum to 1
+    parts: Parts
     # The first response met with these channels. Only it is read before the fits, which share its compiled kernels.
     reference: ResponseFiles
 
@@ -27,7 +27,8 @@ class Responses:
     rmf: PathArgument | None
     arf: PathArgument | None
     channels: dict[ResponseFiles, Channels] = field(default_factory=dict)  # of each reference
-    _references: dict[ResponseFiles, ResponseFiles] = field(default_factory=dict)
+    _used: dict[ResponseFiles, None] = field(default_factory=dict)
+    _references: dict[InputFile, ResponseFiles] = field(default_factory=dict)  # by RMF
     _files: dict[PathArgument, InputFile] = field(default_factory=dict)
 
     def of(self, spectrum: Path, rmf: Path | None, arf: Path | None) -> Blend:
@@ -47,13 +48,20 @@ class Responses:
         for files, weight in parts:
             weights[files] = weights.get(files, 0) + weight
         first, total = next(iter(weights)), sum(weights.values())
-        if first not in self._references:
-            self._references[first] = first
-            self.channels[first] = read_channels(first)
-        return Blend(tuple((files, weight / total) for files, weight in weights.items()), self._references[first])
+        self._used |= dict.fromkeys(weights)
+        if first.rmf not in self._references:
+            self._references[first.rmf] = self._reference(first)
+        return Blend(tuple((files, weight / total) for files, weight in weights.items()), self._references[first.rmf])
+
+    def _reference(self, files: ResponseFiles) -> ResponseFiles:
+        for known in self.channels:
+            if read_channel_bins(known.rmf) == read_channel_bins(files.rmf):
+                return known
+        self.channels[files] = read_channels(files)
+        return files
 
     def record(self) -> list[dict]:
-        return [files.record() for files in self.channels]
+        return [files.record() for files in self._used]
 
     def _file(self, given: PathArgument | None, named: Path | None, spectrum: Path, option: str) -> InputFile | None:
         path = named if given is None else given

@@ -1,7 +1,7 @@
 """What the user chooses about the model, checked."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomdb import HIGHEST_ENERGY, AtomdbFiles
-from xsurvey_kernels.spectra.parameters import NAMES
+from xsurvey_kernels.spectra.parameters import NAMES, kind_of
 
 T = TypeVar("T")
 Span = tuple[float, float]
@@ -37,6 +37,7 @@ PAPER_PRIOR = {
 LIMITS = {"abundance": (0.0, 1000.0), "redshift": (-0.5, 5.0), "velocity": (0.0, 20000.0), "norm": (0.0, 1e10)}
 BAND_LIMITS = (0.05, 50.0)
 MAX_NH = 1000.0
+XSPEC_SPELLINGS = {"abundanc": "abundance", "phoindex": "photon_index"}
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,14 @@ class ModelSettings:
         if abund.lower() not in atomic.abundance_tables():
             raise XsurveyError(f"--abund {abund}: unknown table; use one of {', '.join(atomic.abundance_tables())}")
         files = AtomdbFiles.find(Path(atomdb).expanduser()) if atomdb is not None else None
-        frozen, chosen = _by_name(freeze or {}, "--freeze"), _by_name(ranges or {}, "--range")
+        frozen, chosen = by_name(freeze or {}, "--freeze"), by_name(ranges or {}, "--range")
         for name in frozen.keys() & chosen.keys():
             raise XsurveyError(f"{name} has both --freeze and --range; give one")
         spans = {**defaults, **chosen, **{name: (value, value) for name, value in frozen.items()}}
         limits = {**LIMITS, "kT": atomic.temperature_range(files)}
-        return cls(float(nh), abund.lower(), files, tuple(_span(name, spans[name], limits[name]) for name in NAMES))
+        return cls(
+            float(nh), abund.lower(), files, tuple(checked_span(name, spans[name], limits[name]) for name in NAMES)
+        )
 
     @property
     def bounds(self) -> np.ndarray:
@@ -105,13 +108,13 @@ class ModelSettings:
         }
 
 
-def _by_name(given: Mapping[str, T], option: str) -> dict[str, T]:
-    known = {name.lower(): name for name in NAMES} | {"abundanc": "abundance"}  # XSPEC's spelling
+def by_name(given: Mapping[str, T], option: str, names: Sequence[str] = NAMES) -> dict[str, T]:
+    known = {name.lower(): name for name in names}
     named = {}
     for key, value in given.items():
-        name = known.get(key.strip().lower())
+        name = known.get(XSPEC_SPELLINGS.get(key.strip().lower(), key.strip().lower()))
         if name is None:
-            raise XsurveyError(f"{option} {key}: unknown parameter; use one of {', '.join(NAMES)}")
+            raise XsurveyError(f"{option} {key}: unknown parameter; use one of {', '.join(names)}")
         if name in named:
             raise XsurveyError(f"{option} {name}: given twice; give it once")
         named[name] = value
@@ -126,12 +129,15 @@ def _pair(name: str, values: Any) -> Span:
     return low, high
 
 
-def _span(name: str, span: Span, limits: Span) -> Span:
+def checked_span(name: str, span: Span, limits: Span) -> Span:
     low, high = _pair(name, span)
-    if not (math.isfinite(low + high) and limits[0] <= low <= high <= limits[1]) or (name, high) == ("norm", 0):
+    if not (math.isfinite(low + high) and limits[0] <= low <= high <= limits[1]) or (kind_of(name), high) == (
+        "norm",
+        0,
+    ):
         given = f"{low:g}" if low == high else f"{low:g}:{high:g}"
         raise XsurveyError(f"{name}={given}: out of bounds or reversed; stay within {limits[0]:.3g}:{limits[1]:.5g}")
-    return (max(low, LEAST_NORM), max(high, LEAST_NORM)) if name == "norm" else (low, high)
+    return (max(low, LEAST_NORM), max(high, LEAST_NORM)) if kind_of(name) == "norm" else (low, high)
 
 
 def check_exposure(seconds: float, source: object = "--exposure") -> float:

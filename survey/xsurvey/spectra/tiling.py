@@ -17,6 +17,7 @@ HEIGHT, SLAB = 32, 512
 MAX_GROUPS = 4
 MOST_BAND_WEIGHTS = 8_000_000  # beyond this, one window a tile is too slow
 TAIL_BLOCKS = 256
+ROOM = 1.4  # how much wider a matrix may be than the one that it is like
 
 
 class Tolerance(NamedTuple):
@@ -34,8 +35,13 @@ class _Tile(NamedTuple):
     weights: np.ndarray  # (joined windows, HEIGHT)
 
 
-def tiled(left: "sparray", right: "sparray | None" = None, tolerance: Tolerance = EXACT) -> Banded:
-    """The (output, input) matrix `left @ right`, whose entries mostly follow a rising diagonal."""
+def tiled(
+    left: "sparray", right: "sparray | None" = None, tolerance: Tolerance = EXACT, like: Banded | None = None
+) -> Banded:
+    """The (output, input) matrix `left @ right`, whose entries mostly follow a rising diagonal.
+
+    All matrices that are much `like` one other get the same shapes, and so share compiled kernels.
+    """
     left, right = left.tocsr(), None if right is None else right.tocsr()
     outputs, inputs = left.shape[0], (left if right is None else right).shape[1]
     tiles, weights = [], 0
@@ -43,8 +49,9 @@ def tiled(left: "sparray", right: "sparray | None" = None, tolerance: Tolerance 
         tiles.append(_window(first, block, tolerance.dropped))
         if (weights := weights + tiles[-1].weights.size) > MOST_BAND_WEIGHTS:
             tiles.clear()
-            return _with_tail(_blocks(left, right), outputs, inputs, tolerance.smoothed)
-    return Banded(tuple(_one_window_each(group, inputs) for group in _grouped(tiles)), None, inputs, outputs)
+            return _with_tail(_blocks(left, right), outputs, inputs, tolerance.smoothed, like)
+    groups = _grouped(tiles, like if like and like.tail is None else None)
+    return Banded(tuple(_one_window_each(*group, inputs) for group in groups), None, inputs, outputs)
 
 
 def _blocks(left: "csr_array", right: "csr_array | None") -> Iterator[tuple[int, np.ndarray]]:
@@ -70,8 +77,7 @@ def _window(first: int, block: np.ndarray, dropped: float) -> _Tile:
     return _Tile(np.array([first + low]), block[low : len(block) - high].copy())
 
 
-def _one_window_each(tiles: list[_Tile], inputs: int) -> Tiles:
-    width = max(len(tile.weights) for tile in tiles)
+def _one_window_each(tiles: list[_Tile], width: int, inputs: int) -> Tiles:
     width = min(width + -width % 8, inputs)
     starts = np.minimum([tile.starts for tile in tiles], inputs - width).astype(np.int32)
     weights = np.zeros((len(tiles), width, HEIGHT), np.float32)
@@ -80,7 +86,9 @@ def _one_window_each(tiles: list[_Tile], inputs: int) -> Tiles:
     return Tiles(starts, weights)  # type: ignore[arg-type]
 
 
-def _with_tail(blocks: Iterator[tuple[int, np.ndarray]], outputs: int, inputs: int, smoothed: float) -> Banded:
+def _with_tail(
+    blocks: Iterator[tuple[int, np.ndarray]], outputs: int, inputs: int, smoothed: float, like: Banded | None
+) -> Banded:
     """Keeps the blocks of inputs that have structure, such as the core and escape peaks, and averages the rest."""
     size = -(-inputs // TAIL_BLOCKS)
     tiles, tail = [], []
@@ -95,8 +103,8 @@ def _with_tail(blocks: Iterator[tuple[int, np.ndarray]], outputs: int, inputs: i
         tiles.append(_Tile(kept * size, whole[:, kept].reshape(HEIGHT, -1).T.copy()))
         tail.append(means)
     groups = []
-    for group in _grouped(tiles):
-        starts = np.zeros((len(group), max(len(tile.starts) for tile in group)), np.int32)
+    for group, width in _grouped(tiles, like if like and like.tail is not None else None):
+        starts = np.zeros((len(group), -(-width // size)), np.int32)
         weights = np.zeros((len(group), starts.shape[1] * size, HEIGHT), np.float32)
         for row, tile in enumerate(group):
             starts[row, : len(tile.starts)], weights[row, : len(tile.weights)] = tile
@@ -104,9 +112,20 @@ def _with_tail(blocks: Iterator[tuple[int, np.ndarray]], outputs: int, inputs: i
     return Banded(tuple(groups), np.concatenate(tail)[:outputs].T.copy(), inputs, outputs)  # type: ignore[arg-type]
 
 
-def _grouped(tiles: list[_Tile]) -> list[list[_Tile]]:
-    """Runs of tiles that cost least when each run is padded to its widest."""
+def _grouped(tiles: list[_Tile], like: Banded | None) -> list[tuple[list[_Tile], int]]:
+    """Runs of tiles, each with the width to which it is padded."""
     widths = np.array([len(tile.weights) for tile in tiles])
+    if like and sum(len(group.starts) for group in like.groups) == len(tiles):
+        stops = np.cumsum([len(group.starts) for group in like.groups]).tolist()
+        least = [round(ROOM * group.weights.shape[1]) for group in like.groups]
+    else:
+        stops = [*_cheapest_cuts(widths), len(tiles)]
+        least = [0] * len(stops)
+    runs = map(slice, [0, *stops], stops)
+    return [(tiles[run], max(int(widths[run].max()), width)) for run, width in zip(runs, least, strict=True)]
+
+
+def _cheapest_cuts(widths: np.ndarray) -> list[int]:
     cuts: list[int] = []
 
     def work(at: list[int]) -> int:
@@ -118,4 +137,4 @@ def _grouped(tiles: list[_Tile]) -> list[list[_Tile]]:
         if work([*cuts, best]) > 0.9 * work(cuts):
             break
         cuts.append(best)
-    return [tiles[start:stop] for start, stop in zip([0, *sorted(cuts)], [*sorted(cuts), len(tiles)], strict=True)]
+    return sorted(cuts)

@@ -1,53 +1,120 @@
 """Turns minima into values, errors and a status."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from xsurvey.spectra.settings import ModelSettings
-from xsurvey.spectra.variables import Status
+from xsurvey.spectra.fitting import PROFILE, Fitting
+from xsurvey.spectra.loading import Fitter, Rows
+from xsurvey.spectra.variables import ENDINGS, Status
+from xsurvey_kernels.spectra.batch import Batch
+from xsurvey_kernels.spectra.intervals import profile
 from xsurvey_kernels.spectra.parameters import (
     ABUNDANCE,
-    KT,
+    LIGHT_KM_S,
     NAMES,
-    NORM,
-    REDSHIFT,
-    VELOCITY,
+    NUCLEUS,
+    Layout,
     coordinate_errors,
-    to_coordinates,
     to_errors,
     to_values,
 )
-from xsurvey_kernels.spectra.search import POOR_FIT_SIGMAS, Solution
+from xsurvey_kernels.spectra.search import POOR_FIT_SIGMAS
+from xsurvey_kernels.spectra.solution import Solution
 
 AMBIGUOUS_LEAD = 12.0  # in cstat
 LOOSE_SCALE = 0.5  # error of kT or norm over its value
-LOOSE_ERRORS = {ABUNDANCE: 1.0, REDSHIFT: 0.02, VELOCITY: 500.0}
+LOOSE_ERRORS = {"abundance": 1.0, "redshift": 0.02, "velocity": 500.0}
+NEAR_BOUND = 2.0  # errors
 
 
-def judge(solution: Solution, settings: ModelSettings, velocity_floor: float) -> dict[str, np.ndarray]:
-    fits, free = solution.fits, settings.free
-    at, bounds = fits.at.astype(float), to_coordinates(settings.bounds, velocity_floor)
-    touches = fits.at[:, None] == bounds.astype(np.float32)
-    values = to_values(at, velocity_floor)
-    for side in (0, 1):
-        values = np.where(touches[:, side] | ~free, settings.bounds[side], values)
+def status_of(flags: Mapping[Status, np.ndarray]) -> np.ndarray:
+    return np.sum([flag.value * raised for flag, raised in flags.items()], axis=0)
 
-    spread = coordinate_errors(fits.curvature, free)
-    errors = to_errors(values, spread, velocity_floor)
-    loose = ~(spread[:, [KT, NORM]] < LOOSE_SCALE).all(axis=1)
-    for index, limit in LOOSE_ERRORS.items():
-        loose |= ~(errors[:, index] < limit)
 
+def judge(fitting: Fitting, fitter: Fitter, batch: Batch, solution: Solution) -> Rows:
+    model, fits, floor = fitting.model, solution.best.fits, fitter.velocity_floor
+    layout, bounds = model.layout, np.asarray(fitter.problem.bounds)
+
+    def as_values(at: np.ndarray) -> np.ndarray:
+        """Bounds come back exactly as given."""
+        values = to_values(at.astype(float), floor, model.names)
+        return np.where(at == bounds[0], model.bounds[0], np.where(at == bounds[1], model.bounds[1], values))
+
+    values = as_values(fits.at)
+    errors = to_errors(values, coordinate_errors(fits.curvature, fits.free), floor, model.names)
+    loose = _loose(layout, values, errors)
+    near = (np.abs(values[:, None] - model.bounds) < NEAR_BOUND * errors[:, None]).any(axis=1)
+    # A fit that constrains little is near every bound, and is flagged anyway.
+    profiled = fits.free & (True if fitting.errors == PROFILE else near & ~loose[:, None])
+    intervals = profile(fitter.problem, batch, solution.best, profiled)
+    symmetric = np.clip(values[:, None] + errors[:, None] * [[-1], [1]], *model.bounds)
+    ends = np.where(profiled[:, None], as_values(intervals.ends), symmetric)
+    limited = fits.free & (
+        profiled & (ends == model.bounds).any(axis=1) | (values[:, None] == model.bounds).any(axis=1)
+    )
+
+    columns = np.stack([values, np.where(limited, np.nan, errors), ends[:, 0], ends[:, 1]])
+    for number, own in enumerate(layout.plasmas[1:], start=1):
+        columns[
+            :,
+            (solution.plasmas <= number)[:, None]
+            & np.isin(np.arange(len(model.names)), np.setdiff1d(own, layout.plasmas[0])),
+        ] = np.nan
+    if model.nucleus:
+        absent = ~solution.has_nucleus
+        columns[1:, absent[:, None] & np.isin(model.names, NUCLEUS)] = np.nan
+        columns[0, absent, layout["photon_index"]] = np.nan
     flags = {
-        Status.NOT_CONVERGED: ~fits.converged | ~np.isfinite(fits.cstat),
-        Status.AT_BOUND: (touches & free).any(axis=(1, 2)),
+        Status.NOT_CONVERGED: ~fits.converged | ~np.isfinite(fits.cstat) | intervals.found_lower,
+        Status.AT_BOUND: limited[:, layout.of_kind(*NAMES)].any(axis=1),
         Status.UNCONSTRAINED: loose | solution.lopsided,
         Status.AMBIGUOUS_REDSHIFT: solution.lead < AMBIGUOUS_LEAD,
         Status.POOR_FIT: ~(fits.goodness < POOR_FIT_SIGMAS),
     }
     return {
-        **dict(zip(NAMES, values.T, strict=True)),
-        **{f"{name}_err": error for name, error in zip(NAMES, errors.T, strict=True)},
+        **_named(model.names, columns),
+        **(_named(("Fe",), columns[..., [ABUNDANCE]]) if model.iron_is_abundance else {}),
+        "n_components": solution.plasmas,
+        "free": fits.free.sum(axis=1),
         "cstat": fits.cstat,
         "goodness": fits.goodness,
-        "status": np.sum([flag.value * raised for flag, raised in flags.items()], axis=0),
+        "status": status_of(flags),
     }
+
+
+def _named(names: tuple[str, ...], columns: np.ndarray) -> Rows:
+    return {
+        name + ending: part[:, index]
+        for ending, part in zip(ENDINGS, columns, strict=True)
+        for index, name in enumerate(names)
+    }
+
+
+def _loose(layout: Layout, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    limits = np.full_like(values, np.inf)
+    limits[:, layout.of_kind("kT", "norm")] = LOOSE_SCALE * values[:, layout.of_kind("kT", "norm")]
+    for kind, limit in LOOSE_ERRORS.items():
+        limits[:, layout.of_kind(kind)] = limit
+    return (errors >= limits).any(axis=1)
+
+
+def judge_estimates(fitting: Fitting, values: np.ndarray, errors: np.ndarray) -> Rows:
+    """A network can answer only from within the ranges that it was trained on."""
+    estimated, trained = np.isin(NAMES, fitting.network.estimates), fitting.network.record["settings"]["ranges"]
+    low, high = np.transpose([trained.get(name, (-np.inf, np.inf)) for name in NAMES])
+    flags = {
+        Status.AT_BOUND: (estimated & ~((values > low) & (values < high))).any(axis=1),
+        Status.UNCONSTRAINED: _loose(Layout(), values, np.where(estimated, errors, 0)),
+    }
+    return _named(NAMES, np.stack([values, errors, values - errors, values + errors])) | {"status": status_of(flags)}
+
+
+def bulk_velocities(results: Rows, z0: float) -> Rows:
+    velocities = {}
+    for name in results.keys() & {"redshift", "redshift_2", "redshift_3"}:
+        for ending in ENDINGS:
+            offset, shift = (0, 0) if ending == "_err" else (z0, np.nan_to_num(results["barycentric"]))
+            velocity = LIGHT_KM_S * (results[name + ending] - offset) / (1 + z0) + shift
+            velocities[name.replace("redshift", "bulk_velocity") + ending] = velocity
+    return velocities

@@ -1,0 +1,94 @@
+"""Adds plasmas to a fit and takes the nucleus from it, as asked or where a likelihood-ratio test says so."""
+
+import jax
+import numpy as np
+
+from xsurvey_kernels.spectra.batch import Batch, Found, Problem, fit_rows, refit, scan_rows
+from xsurvey_kernels.spectra.parameters import KT, LIGHT_KM_S, NORM, NUCLEUS, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.search import behind, distinct, leaders, polish
+
+# Falls in cstat that noise alone exceeds in under 1% of spectra; see docs/validation.md.
+ANOTHER_PLASMA, ANOTHER_REDSHIFT, A_NUCLEUS = 10.0, 8.0, 11.0
+WORTH_POLISHING = 3.0
+# Ways to split a plasma: the changes in ln kT of what stays and of what leaves, and the share of the norm that leaves.
+SPLITS = ((-0.35, 0.35, 0.5), (0.1, -0.9, 0.15), (-0.15, 0.9, 0.2), (0.02, -1.9, 0.03), (-0.8, 0.4, 0.6))
+DISTANT_REDSHIFTS = 3
+
+
+def replaced(found: Found, chosen: np.ndarray, others: Found) -> Found:
+    def merged(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        result = old.copy()
+        result[chosen] = new
+        return result
+
+    return jax.tree.map(merged, found, others)
+
+
+def with_another_plasma(problem: Problem, batch: Batch, best: Found, present: int) -> Found:
+    """From fits with `present` plasmas."""
+    plasmas = problem.layout.plasmas
+    starts = [start for old in plasmas[:present] for start in _splits(best.fits.at, old, plasmas[present])]
+    if plasmas[present, REDSHIFT] != REDSHIFT:
+        peaks = scan_rows(problem, batch, best.rows, best.fits.at, thorough=True).at[..., REDSHIFT]
+        width = _line_width(best.fits.at)[:, None]
+        order = np.argsort(np.abs(peaks - best.fits.at[:, REDSHIFT, None]) < 3 * width, axis=1, kind="stable")
+        for shift in np.take_along_axis(peaks, order[:, :DISTANT_REDSHIFTS], axis=1).T:
+            starts.append(_split(best.fits.at, plasmas[0], plasmas[present], 0, 0, 0.3))
+            starts[-1][:, plasmas[present, REDSHIFT]] = shift
+    held = ~best.fits.free
+    held[:, plasmas[present]] = False
+    rows, held = np.tile(best.rows, len(starts)), np.tile(held, (len(starts), 1))
+    found = fit_rows(problem, batch, rows, np.concatenate(starts), False, held)
+    found = distinct(problem, _by_temperature(problem, found, present + 1))
+    found = polish(problem, batch, found(behind(found) < WORTH_POLISHING))
+    return _by_temperature(problem, found(leaders(found)), present + 1)
+
+
+def _line_width(at: np.ndarray) -> np.ndarray:
+    return np.exp(at[:, VELOCITY] / 2) / LIGHT_KM_S
+
+
+def _split(at: np.ndarray, old: np.ndarray, new: np.ndarray, stays: float, leaves: float, share: float) -> np.ndarray:
+    start = at.copy()
+    start[:, new] = at[:, old]
+    start[:, old[[KT, NORM]]] += [stays, np.log1p(-share)]
+    start[:, new[[KT, NORM]]] += [leaves, np.log(share)]
+    return start
+
+
+def _splits(at: np.ndarray, old: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
+    starts = [_split(at, old, new, *way) for way in SPLITS]
+    if new[REDSHIFT] != old[REDSHIFT]:
+        for side in (-1, 1):  # two bulk velocities pass for one broad line
+            starts.append(_split(at, old, new, -0.2, 0.2, 0.5))
+            starts[-1][:, [old[REDSHIFT], new[REDSHIFT]]] += side * _line_width(at)[:, None] * [-0.8, 0.8]
+            starts[-1][:, VELOCITY] -= 1
+    return starts
+
+
+def _by_temperature(problem: Problem, found: Found, present: int) -> Found:
+    """Coolest first, unless the user has told the plasmas apart by their bounds."""
+    plasmas, fits = problem.layout.plasmas[:present], found.fits
+    bounds = np.asarray(problem.bounds)[:, plasmas]
+    if np.any(bounds != bounds[:, :1]):
+        return found
+    order = np.tile(np.arange(fits.at.shape[1]), (len(fits.at), 1))
+    order[:, plasmas] = plasmas[np.argsort(fits.at[:, plasmas[:, KT]], axis=1)]
+    each = np.arange(len(order))[:, None]
+    curvature = fits.curvature[each[..., None], order[:, :, None], order[:, None]]
+    return found._replace(fits=fits._replace(at=fits.at[each, order], curvature=curvature))
+
+
+def needs_another_plasma(problem: Problem, fewer: Found, more: Found) -> np.ndarray:
+    own_redshifts = problem.layout.plasmas[-1, REDSHIFT] != REDSHIFT
+    return fewer.fits.cstat - more.fits.cstat > ANOTHER_PLASMA + ANOTHER_REDSHIFT * own_redshifts
+
+
+def without_idle_nucleus(problem: Problem, batch: Batch, best: Found) -> tuple[Found, np.ndarray]:
+    """The fits, and which of them keep their nucleus."""
+    layout, trial = problem.layout, best(np.arange(len(best.rows)))
+    trial.fits.at[:, layout.of_kind("powerlaw_norm", "line_norm")] = 0
+    trial.fits.free[:, layout.of_kind(*NUCLEUS)] = False
+    trial = polish(problem, batch, refit(problem, batch, trial, exact=False))
+    idle = trial.fits.cstat - best.fits.cstat < A_NUCLEUS
+    return replaced(best, idle, trial(idle)), ~idle

@@ -1,0 +1,46 @@
+"""The whole fit of a batch: the minimum, and the parts of the model that each spectrum gets."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xsurvey_kernels.spectra import components
+from xsurvey_kernels.spectra.batch import Batch, Found, Problem
+from xsurvey_kernels.spectra.intervals import lopsided
+from xsurvey_kernels.spectra.search import find_minimum
+
+WORTH_TESTING = 0.02  # the classifier's probability of more plasmas
+SUSPECT_SIGMAS = 2.5  # a goodness that earns a test, whatever the classifier says
+
+
+class Solution(NamedTuple):
+    best: Found
+    lead: np.ndarray  # in cstat, over the best minimum at another redshift
+    lopsided: np.ndarray
+    plasmas: np.ndarray
+    has_nucleus: np.ndarray
+
+
+def solve(
+    problem: Problem,
+    batch: Batch,
+    rows: np.ndarray,
+    guess: np.ndarray,
+    odds: np.ndarray | None = None,
+    test_nucleus: bool = False,
+) -> Solution:
+    """Each spectrum gets all the layout's plasmas or, given the `odds` of each number, those that it needs."""
+    best, lead = find_minimum(problem, batch, rows, guess)
+    plasmas, has_nucleus = np.ones(len(rows), int), np.full(len(rows), "powerlaw_norm" in problem.layout)
+    for present in range(1, len(problem.layout.plasmas)):
+        tried = plasmas == present
+        if odds is not None:
+            tried &= (odds[:, present:].sum(axis=1) > WORTH_TESTING) | (best.fits.goodness > SUSPECT_SIGMAS)
+        if tried.any():
+            more = components.with_another_plasma(problem, batch, best(tried), present)
+            kept = components.needs_another_plasma(problem, best(tried), more) | (odds is None)
+            tried[tried] = kept
+            best, plasmas = components.replaced(best, tried, more(kept)), plasmas + tried
+    if test_nucleus:
+        best, has_nucleus = components.without_idle_nucleus(problem, batch, best)
+    return Solution(best, lead, lopsided(problem, batch, best), plasmas, has_nucleus)

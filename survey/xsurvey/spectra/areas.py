@@ -1,0 +1,38 @@
+"""Effective areas that differ smoothly from one that is already folded, and so need no folding of their own."""
+
+import numpy as np
+
+from xsurvey.spectra.grid import LogGrid
+from xsurvey.spectra.response import Parts, ResponseFiles, area_below, read_arf
+
+ROUGHEST = 1e-3  # share of the area that changes from one cell to the next, beyond a steady slope
+WIDEST_RATIO = 30.0  # the folding's tiles leave out what is negligible with its own area
+
+
+def relative_area(parts: Parts, folded: ResponseFiles, grid: LogGrid) -> np.ndarray | None:
+    """The mean of the parts' ARFs over `folded`'s in each cell, or None if that would not be exact enough."""
+    if folded.arf is None or any(files.rmf != folded.rmf or files.arf is None for files, _ in parts):
+        return None
+    bins, area = read_arf(folded.arf)
+    mean = np.zeros_like(area)
+    for files, share in parts:
+        own_bins, own = read_arf(files.arf)  # type: ignore[arg-type]
+        if own_bins.shape != bins.shape or not np.allclose(own_bins, bins, rtol=1e-4, atol=1e-5):
+            return None
+        mean += share * own
+    wanted, held = (np.diff(area_below(bins, values, grid.edges)) for values in (mean, area))
+    seen = held > 1e-9 * held.max()
+    if not wanted[seen].sum() > (1 - 1e-6) * wanted.sum():
+        return None
+    ratio = np.interp(np.arange(grid.size), np.flatnonzero(seen), wanted[seen] / held[seen])
+    roughness = np.abs(np.diff(ratio, 2)) @ held[1:-1] / wanted.sum()
+    useful = ratio[wanted > 1e-3 * wanted.max()]
+    return ratio if roughness < ROUGHEST and useful.max() < WIDEST_RATIO * useful.min() else None
+
+
+def at_cells(energies: np.ndarray, factors: np.ndarray, grid: LogGrid) -> np.ndarray:
+    """(spectrum, cell) from (spectrum, energy), linearly."""
+    position = np.interp(grid.centres, energies, np.arange(len(energies)))
+    lower = np.minimum(position.astype(int), len(energies) - 2)
+    factors, share = np.float32(factors), np.float32(position - lower)
+    return factors[:, lower] * (1 - share) + factors[:, lower + 1] * share  # type: ignore[index]

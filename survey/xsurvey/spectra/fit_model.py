@@ -1,0 +1,162 @@
+"""The model to fit: one plasma, and whatever the user adds to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.spectra import atomic
+from xsurvey.spectra.settings import (
+    FIT_RANGES,
+    LIMITS,
+    MAX_NH,
+    ModelSettings,
+    PathArgument,
+    Span,
+    by_name,
+    checked_span,
+)
+from xsurvey_kernels.spectra.parameters import ELEMENTS, NAMES, NUCLEUS, Layout, kind_of
+
+MOST_PLASMAS = 3
+MOST_FOLDED_NH = 0.1  # a free column is applied cell by cell, on top of this much that the folding holds exactly
+# Default range, limits and starting value.
+OTHERS: dict[str, tuple[Span, Span, float]] = {
+    "nh": ((0, MAX_NH), (0, MAX_NH), 0),
+    "photon_index": ((0.5, 3.5), (-3, 10), 1.9),
+    "powerlaw_norm": ((0, 1e10), (0, 1e10), 0),
+    "line_norm": ((0, 1e10), (0, 1e10), 0),
+    "nucleus_nh": ((0, MAX_NH), (0, MAX_NH), 0),
+    "line_sigma": ((0.01, 0.01), (0.002, 1), 0.01),
+    "background_scale": ((0, 1e3), (0, 1e3), 1),
+} | dict.fromkeys(ELEMENTS, (FIT_RANGES["abundance"], LIMITS["abundance"], 1))
+OWN = ("kT", "norm", "redshift")  # what a further plasma need not share
+FURTHER = [f"{name}_{number}" for number in range(2, MOST_PLASMAS + 1) for name in OWN]
+
+
+@dataclass(frozen=True)
+class FitModel:
+    plasma: ModelSettings  # the first
+    layout: Layout
+    ranges: tuple[Span, ...]  # for the layout's names; a frozen parameter's two ends are equal
+    held: tuple[tuple[str, float], ...]  # frozen, and no coordinate: elements, line_sigma, background_scale
+    iron_is_abundance: bool
+    components: int | str
+    nucleus: str | None
+    z0: float | None
+
+    @classmethod
+    def checked(
+        cls,
+        nh: float,
+        abund: str = "angr",
+        freeze: Mapping[str, float] | None = None,
+        ranges: Mapping[str, Span] | None = None,
+        atomdb: PathArgument | None = None,
+        free: Sequence[str] | str = (),
+        components: int | str = 1,
+        separate_redshifts: bool = False,
+        nucleus: str | None = None,
+        z0: float | None = None,
+        has_template: bool = False,
+    ) -> "FitModel":
+        components, nucleus = _components(components, separate_redshifts), _nucleus(nucleus, z0)
+        known = [*NAMES, *OTHERS, *FURTHER]
+        words = ",".join([free] if isinstance(free, str) else free).replace(",", " ").split()
+        freed = by_name(dict.fromkeys(words), "--free", known).keys()
+        frozen, chosen = by_name(freeze or {}, "--freeze", known), by_name(ranges or {}, "--range", known)
+        for name in frozen.keys() & {*chosen, *freed}:
+            raise XsurveyError(f"{name} has both --freeze and --{'range' if name in chosen else 'free'}; give one")
+        # Elements that are not named follow iron, unless they are given an abundance of their own.
+        iron_is_abundance = "Fe" in {*freed, *chosen} and "abundance" not in {*freed, *frozen, *chosen}
+        if iron_is_abundance and "Fe" in chosen:
+            chosen["abundance"] = chosen.pop("Fe")
+        loose = {*freed, *chosen} - ({"Fe"} if iron_is_abundance else set())
+
+        count = MOST_PLASMAS if components == "auto" else int(components)
+        further = [f"{name}_{number}" for number in range(2, count + 1) for name in OWN[: 2 + separate_redshifts]]
+        possible = {*NAMES, *ELEMENTS, "nh", *further, *([*NUCLEUS, "line_sigma"] if nucleus else [])}
+        _check_named(loose, frozen, possible | ({"background_scale"} if has_template else set()))
+        names = [*NAMES, *(name for name in ELEMENTS if name in loose), *further, *(NUCLEUS if nucleus else ())]
+        names += [name for name in ("nh", "background_scale") if name in loose]
+
+        first = ({name: given[name] for name in NAMES if name in given} for given in (frozen, chosen))
+        plasma = ModelSettings.checked(FIT_RANGES, nh, abund, *first, atomdb)  # type: ignore[arg-type, call-arg]
+        limits = {**LIMITS, "kT": atomic.temperature_range(plasma.atomdb)} | {k: v[1] for k, v in OTHERS.items()}
+        spans = {name: chosen.get(kind_of(name), FIT_RANGES[kind_of(name)]) for name in (*NAMES, *further)}
+        spans |= {name: default[0] for name, default in OTHERS.items()}
+        spans |= {"nucleus_nh": (0, MAX_NH if "nucleus_nh" in loose else 0)} | chosen
+        spans |= {name: (value, value) for name, value in frozen.items()}
+        spans = {name: checked_span(name, span, limits[kind_of(name)]) for name, span in spans.items()}
+        held = tuple(sorted((name, spans[name][0]) for name in {*frozen, *(["line_sigma"] * bool(nucleus))} - {*names}))
+        ranges_ = tuple(spans[name] for name in names)
+        return cls(plasma, Layout(tuple(names)), ranges_, held, iron_is_abundance, components, nucleus, z0)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.array(self.ranges).T
+
+    @property
+    def start(self) -> np.ndarray:
+        """Values for what networks do not guess."""
+        defaults = {name: default[2] for name, default in OTHERS.items()} | {"nh": self.plasma.nh}
+        return np.clip([defaults.get(name, 1.0) for name in self.names], *self.bounds)
+
+    @property
+    def envelope(self) -> ModelSettings:
+        """What one table and one folding must hold to serve every plasma."""
+        spans = (self.bounds[:, self.layout.of_kind(name)] for name in NAMES)
+        nh = min(self.plasma.nh, MOST_FOLDED_NH) if "nh" in self.layout else self.plasma.nh
+        return replace(self.plasma, nh=nh, ranges=tuple((float(span.min()), float(span.max())) for span in spans))
+
+    def record(self) -> dict[str, Any]:
+        spans = dict(zip(self.names, self.ranges, strict=True))
+        parts = ["bvapec" if ELEMENTS.keys() & {*spans, *dict(self.held)} else "bapec"] * len(self.layout.plasmas)
+        parts += ["zTBabs*powerlaw", "zgauss"] * bool(self.nucleus)
+        return self.plasma.record() | {
+            "model": f"TBabs*({' + '.join(parts)})" if len(parts) > 1 else f"TBabs*{parts[0]}",
+            "freeze": {name: low for name, (low, high) in spans.items() if low == high} | dict(self.held),
+            "ranges": {name: [low, high] for name, (low, high) in spans.items() if low < high},
+            "components": self.components,
+            "nucleus": self.nucleus,
+            "z0": self.z0,
+        }
+
+
+def _components(given: int | str, separate_redshifts: bool) -> int | str:
+    text = str(given).strip().lower()
+    if text not in ("1", "2", "3", "auto"):
+        raise XsurveyError(f"--components {given}: give 1, 2, 3 or auto")
+    if separate_redshifts and text == "1":
+        raise XsurveyError("--separate-redshifts needs several plasmas; add --components 2 or auto")
+    return text if text == "auto" else int(text)
+
+
+def _nucleus(given: str | None, z0: float | None) -> str | None:
+    if z0 is not None:
+        checked_span("--z0", (z0, z0), LIMITS["redshift"])
+    if given is None:
+        return None
+    if str(given).lower() not in ("always", "auto"):
+        raise XsurveyError(f"--nucleus {given}: give always, or auto to keep it only where it is detected")
+    if z0 is None:
+        raise XsurveyError("--nucleus needs the source's redshift, to place its iron line; give it with --z0")
+    return given.lower()
+
+
+def _check_named(loose: set[str], frozen: Mapping[str, float], possible: set[str]) -> None:
+    if "nh" in frozen:
+        raise XsurveyError("--freeze nh: it is held at --nh unless you pass --free nh; leave this out")
+    if "line_sigma" in loose:
+        raise XsurveyError("line_sigma cannot be fitted; set it with --freeze line_sigma=KEV")
+    for name in sorted({*loose, *frozen} - possible):
+        option = {"background_scale": "--background-template"}.get(name, "--nucleus")
+        if name in FURTHER:
+            option = f"--components {name[-1]}" + " --separate-redshifts" * (kind_of(name) == "redshift")
+        raise XsurveyError(f"{name}: is not in this model; add {option}")
