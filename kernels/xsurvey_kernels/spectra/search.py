@@ -58,7 +58,7 @@ def find_minimum(problem: Problem, batch: Batch, rows: np.ndarray, guess: np.nda
 def _open(problem: Problem, batch: Batch, rows: np.ndarray, plasma: np.ndarray) -> Found:
     """The first coarse fits. A nucleus or unknown absorption passes for a hotter plasma, so they get several starts."""
     layout = problem.layout
-    start = np.tile(problem.start, (len(rows), 1))
+    start = np.array(problem.start)[None].repeat(len(rows), axis=0)
     start[:, : len(NAMES)] = plasma
     start[:, layout.of_kind(*ELEMENTS.keys() - {"He"})] = plasma[:, ABUNDANCE, None]
     start[:, layout.plasmas[1:, NORM]] = ABSENT
