@@ -19,26 +19,28 @@ from xsurvey.frames.cascade import regions_of_interest
 from xsurvey.frames.methods import Method, scorer
 from xsurvey.runtime.devices import batch_size
 from xsurvey.spectra import prior
+from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.guess import first_guess
+from xsurvey.spectra.loading import Fitter
 from xsurvey.spectra.network import NetworkFile
 from xsurvey.spectra.plan import BATCH
 from xsurvey.spectra.problem import Setup
 from xsurvey.spectra.response import ResponseFiles
-from xsurvey.spectra.settings import FIT_RANGES, PAPER_PRIOR, ModelSettings
-from xsurvey.spectra.worker import BYTES_PER_CHANNEL, Fitter
+from xsurvey.spectra.settings import PAPER_PRIOR, ModelSettings
+from xsurvey.spectra.worker import BYTES_PER_CHANNEL
 from xsurvey_kernels.frames.context import Neighbours
 from xsurvey_kernels.frames.islands import Cuts, reconstruct
 from xsurvey_kernels.spectra.batch import prepare
 from xsurvey_kernels.spectra.likelihood import Model, Spectra, count_rates
 from xsurvey_kernels.spectra.parameters import coordinate_errors, to_coordinates
-from xsurvey_kernels.spectra.search import solve
+from xsurvey_kernels.spectra.solution import solve
 
 COMPARED = 256  # rows; a larger batch repeats them
 
 
 def spectral_kernels(folder, rng):
     """Each is (name, items, function, tolerance); a function's first rows are compared."""
-    rmf, settings = folder / "hitomi_like.rsp", ModelSettings.checked(FIT_RANGES, NH)
+    rmf, settings = folder / "hitomi_like.rsp", FitModel.checked(NH)
     truth = prior.draw(ModelSettings.checked(PAPER_PRIOR, NH), rng, COMPARED)
     if not rmf.exists():  # the CPU's run makes the data for both
         write_hitomi_like(rmf)
@@ -47,7 +49,7 @@ def spectral_kernels(folder, rng):
             np.random.default_rng(1).poisson(xsurvey.expected_counts(truth, rmf=rmf, nh=NH, exposure=EXPOSURE)),
         )
     fitter, network = Fitter(Setup(ResponseFiles.at(rmf, None), (1.8, 9), settings)), NetworkFile.at(None)
-    size = min(batch_size(BATCH, BYTES_PER_CHANNEL * len(fitter.chosen)), 2048)
+    size = min(batch_size(BATCH, 5 * BYTES_PER_CHANNEL * len(fitter.chosen)), 2048)
     counts = np.resize(np.load(folder / "counts.npy")[:, fitter.chosen], (size, len(fitter.chosen)))
     data = Spectra(counts.astype("f4"), np.full((size, 1), EXPOSURE, "f4"))
     at = to_coordinates(np.resize(truth, (size, 5)), fitter.velocity_floor)
@@ -57,8 +59,8 @@ def spectral_kernels(folder, rng):
         """In sigmas from the truth."""
         batch = prepare(fitter.problem, data)
         guess = first_guess(network, fitter.grid, batch.gridded, "angr").clip(*settings.bounds)
-        fits = solve(fitter.problem, batch, rows, to_coordinates(guess, fitter.velocity_floor)).fits
-        return (fits.at - at) / coordinate_errors(fits.curvature, settings.free)
+        fits = solve(fitter.problem, batch, rows, to_coordinates(guess, fitter.velocity_floor)).best.fits
+        return (fits.at - at) / coordinate_errors(fits.curvature, fits.free)
 
     yield "folded model", size, lambda: np.log(count_rates(Model(*fitter.problem.exact[:2]), at) + 1e-9), 1e-3
     yield "first guess", size, lambda: first_guess(network, fitter.grid, gridded, "angr")[:, :3], 0.05

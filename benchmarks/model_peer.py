@@ -93,7 +93,10 @@ def fit(folder, name, instrument, rows):
     setup, folder, fits = INSTRUMENTS[instrument], Path(folder), {}
     response, made = oracle.Response(setup["rmf"], setup["arf"]), dict(np.load(folder / "truth.npz"))
     for row in rows:
-        spectrum, start = PERSEUS, {key: PERSEUS_START.get(key, Z0 if "red" in key else 0.5) for key in CASES[name].truth}
+        spectrum, start = (
+            PERSEUS,
+            {key: PERSEUS_START.get(key, Z0 if "red" in key else 0.5) for key in CASES[name].truth},
+        )
         if row >= 0:
             spectrum, start = folder / f"one_{row}.pha", {key: made[key][row] for key in start}
             response.write_pha(spectrum, made["counts"][row], CASES[name].exposure)

@@ -57,7 +57,7 @@ def test_real_awkward_files(shared, instruments, fit):
         "P0112880201R1S004SRSPEC1003.FTZ": "net",
         "3c120_pha2.gz": "8,192 channels",
         "source_rate.pi": "1,024 channels",
-        "chandra_test.fits": "no SPECTRUM",
+        "chandra_test.fits": "not the 512",
     }
     for name, cause in refusals.items():
         with pytest.raises(xsurvey.XsurveyError, match=f"{name}.*{cause}"):

@@ -11,9 +11,9 @@ from scipy import sparse, special
 import toy
 import xsurvey
 from xsurvey.spectra import atomdb, atomic, tiling
+from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.problem import Setup, load_problem
 from xsurvey.spectra.response import ResponseFiles
-from xsurvey.spectra.settings import FIT_RANGES, ModelSettings
 from xsurvey_kernels.spectra.likelihood import Model, Spectra, count_rates
 from xsurvey_kernels.spectra.parameters import LIGHT_KM_S, to_coordinates
 from xsurvey_kernels.spectra.training import poisson
@@ -42,9 +42,8 @@ def line_by_line(kt, abundance, redshift, velocity, norm):
 
 @pytest.fixture(scope="module")
 def problem(toy_rmf):
-    settings = ModelSettings.checked(FIT_RANGES, toy.NH)
-    problem, folded = load_problem(Setup(ResponseFiles.at(toy_rmf, None), (4, 8), settings))
-    return jax.device_put(problem), folded.exact_spec.velocity_floor
+    problem, folded = load_problem(Setup(ResponseFiles.at(toy_rmf, None), (4, 8), FitModel.checked(toy.NH)))
+    return problem, folded.exact_spec.velocity_floor
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +65,7 @@ def test_score_and_hessian_match_automatic_differentiation(problem, counts):
     problem, floor = problem
     data = Spectra(counts[None].astype("f4"), np.full((1, 1), toy.EXPOSURE, "f4"))
     start = to_coordinates(np.array([[4.1, 0.55, 0.03004, 230, 0.1]]), floor).astype("f4")
-    found = jax.jit(problem.exact.likelihood)(data, start, problem.bounds)
+    found = jax.jit(problem.exact.likelihood)(data, start, problem.bounds[None])
 
     def half_cstat(at):
         expected = count_rates(Model(*problem.exact[:2]), at[None])[0] * toy.EXPOSURE
@@ -84,7 +83,7 @@ def test_no_product_in_the_likelihood_may_use_tf32(problem):
     problem, _ = problem
     for model in (problem.exact, problem.coarse):
         data = Spectra(np.ones((1, model.folding.outputs), "f4"), np.ones((1, 1), "f4"))
-        program = jax.jit(type(model).likelihood).lower(model, data, problem.bounds[:1], problem.bounds).as_text()
+        program = jax.jit(type(model).likelihood).lower(model, data, problem.bounds[:1], problem.bounds[None]).as_text()
         products = [line for line in program.splitlines() if "dot_general" in line]
         assert products
         assert all("HIGHEST, HIGHEST" in line for line in products)

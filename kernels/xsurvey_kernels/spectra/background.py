@@ -4,7 +4,7 @@ A measured background has one unknown level for each group of channels, which is
 at every step. With one channel a group that is XSPEC's W-statistic; groups of tens of counts remove its bias.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,10 @@ TINY = 1e-12
 class Background(NamedTuple):
     # Counts: those of a template; or those measured, averaged over each group.
     level: Float[Array, "spectrum channel"]
-    scale: Float[Array, "spectrum channel"] | None = None  # counts under the source for each one measured
-    group: Int[Array, "spectrum channel"] | None = None  # rising, and below the number of channels
-    width: Float[Array, "spectrum channel"] | None = None  # channels in each, where these are bins
+    # These have the same shape, and are None for a template.
+    scale: Any = None  # counts under the source for each one measured
+    group: Any = None  # rising, and below the number of channels
+    width: Any = None  # channels in each, where these are bins
 
     @property
     def expected(self) -> Float[Array, "spectrum channel"]:
@@ -34,7 +35,6 @@ def best_level(background: Background, counts: Array, source: Array) -> Float[Ar
     """The true level behind `background.level` that both spectra make most likely."""
     measured, scale, group, width = background
     width = jnp.ones_like(measured) if width is None else width
-    assert scale is not None and group is not None
 
     def totals(*values: Array) -> Array:
         return jnp.moveaxis(group_sums(group, jnp.stack(values, axis=-1)), -1, 0)

@@ -27,8 +27,8 @@ class Problem(NamedTuple):
     exact: ExactModel  # onto the channels themselves
     coarse: Model  # onto bins of the scan's grid
     to_grid: Banded
-    channel_area: Float[Array, " channel"]  # as `Gridded.area`, for one second
     patterns: Patterns
+    channel_area: Float[Array, " channel"]  # as `Gridded.area`, for one second
     bounds: Float[Array, "2 n"]
     start: Float[Array, " n"]  # for the coordinates that networks do not guess
     # Where other grids look up a spectrum's `area`, and the coarse bins its background's groups.

@@ -42,7 +42,7 @@ class _State(NamedTuple):
 def _reach(layout: Layout, best: Likelihood, norm_is_solved: bool) -> Float[Array, " n"]:
     """How far each coordinate can move before the model is far from linear in it."""
     line_width = jnp.exp(best.at[VELOCITY] / 2) / LIGHT_KM_S
-    fixed = {"kT": 0.7, "redshift": 3 * line_width, "velocity": 1.5, "norm": 1.5, "photon_index": 0.7}
+    fixed: dict[str, Any] = {"kT": 0.7, "redshift": 3 * line_width, "velocity": 1.5, "norm": 1.5, "photon_index": 0.7}
 
     def reach(index: int, kind: str) -> Array | float:
         if kind in (*AMPLITUDES, "nh", "nucleus_nh"):  # whose scale only the data tell

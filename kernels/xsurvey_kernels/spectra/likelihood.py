@@ -1,7 +1,7 @@
 """The C-statistic of the folded model, with its gradient and curvature."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class Spectra(NamedTuple):
     # Seconds, times AREASCAL and grey vignetting; 0 leaves a channel out. One column stands for all channels.
     exposure: Float[Array, "spectrum channel_or_1"]
     area: Float[Array, "spectrum cell"] | None = None  # over that of the model's folding
-    background: Background | None = None
+    background: Any = None  # a `Background`
 
 
 class Likelihood(NamedTuple):
@@ -41,8 +41,8 @@ class Expected(NamedTuple):
     """Counts."""
 
     total: Float[Array, "batch channel"]
-    under: Float[Array, "batch channel"] | None = None  # from the background
-    measured: Float[Array, "batch channel"] | None = None  # in the background's own spectrum
+    under: Any = None  # from the background, if there is one
+    measured: Any = None  # in the background's own spectrum, if it has one
 
 
 class Model(NamedTuple):
@@ -83,7 +83,7 @@ class ExactModel(NamedTuple):
         excess = jnp.where(expected.total > LEAST_COUNTS, (data.counts - expected.total) / expected.total, 0)
         score, bend = jax.vmap(partial(source.weighted_derivatives, layout))(emission, self.transposed(excess * scale))
         if "background_scale" in layout:
-            score = score.at[:, layout["background_scale"]].set(jnp.sum(excess * data.background.level, axis=1))  # type: ignore[union-attr]
+            score = score.at[:, layout["background_scale"]].set(jnp.sum(excess * data.background.level, axis=1))
         cstat = _statistic(data, expected)
 
         data, expected = _in_blocks(data, expected, self.binned.outputs)
@@ -145,22 +145,22 @@ def _log_slopes(layout: Layout, rates: Array, data: Spectra, expected: Expected)
         per_rate *= 1 - expected.under / jnp.maximum(expected.total, LEAST_COUNTS)
     slopes = rates[:, : len(layout.names)] * per_rate[:, None]
     if "background_scale" in layout:
-        template = data.background.level / jnp.maximum(expected.total, LEAST_COUNTS)  # type: ignore[union-attr]
+        template = data.background.level / jnp.maximum(expected.total, LEAST_COUNTS)
         slopes = slopes.at[:, layout["background_scale"]].set(template)
     return slopes
 
 
-def _curvature(slopes: Array, data: Spectra, expected: Expected, counts: Array, measured: Array | None) -> Array:
+def _curvature(slopes: Array, data: Spectra, expected: Expected, counts: Array, measured: Any) -> Array:
     gram = jnp.einsum("bic,bjc->bij", slopes * counts[:, None], slopes, precision="highest")
     if expected.measured is None:
         return gram
     share = expected.under / jnp.maximum(expected.total, LEAST_COUNTS)
-    return gram - lost_curvature(data.background.group, slopes, counts, share, measured)  # type: ignore[union-attr, arg-type]
+    return gram - lost_curvature(data.background.group, slopes, counts, share, measured)
 
 
 def _statistic(data: Spectra, expected: Expected) -> Float[Array, " batch"]:
     cstat = _cstat(data.counts, expected.total)
-    return cstat if expected.measured is None else cstat + _cstat(data.background.level, expected.measured)  # type: ignore[union-attr]
+    return cstat if expected.measured is None else cstat + _cstat(data.background.level, expected.measured)
 
 
 def _cstat(counts: Array, expected: Array) -> Float[Array, " batch"]:

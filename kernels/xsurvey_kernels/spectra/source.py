@@ -1,7 +1,7 @@
 """The photons from the sky, and their derivatives: plasmas and a nucleus, behind absorption."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +18,12 @@ class Extras:
     """What a model with more than five parameters needs on its table's grid."""
 
     layout: Layout = field(default=Layout(), metadata={"static": True})
-    depth: Float[Array, " cell"] | None = None  # optical, for a column of 1e22 cm^-2
-    folded_nh: Float[Array, ""] | None = None  # the column that the folding already holds
-    log_energy: Float[Array, " cell"] | None = None
-    nucleus_depth: Float[Array, " cell"] | None = None
-    iron_line: Float[Array, " cell"] | None = None  # of one photon/cm^2/s
+    # Arrays by cell, or None where the layout has no use for them.
+    depth: Any = None  # optical, for a column of 1e22 cm^-2
+    log_energy: Any = None
+    nucleus_depth: Any = None
+    iron_line: Any = None  # of one photon/cm^2/s
+    folded_nh: Any = None  # the column that the folding already holds
 
 
 class Emission(NamedTuple):
@@ -49,7 +50,9 @@ def emit(table: plasma.PlasmaTable, extras: Extras, cells: int, at: Array, area:
     if len(layout.names) == layout.plasmas.shape[1]:
         slopes = plasma.spectra(mixtures[0])
     else:
-        slopes = _joined(extras, at, unit, [share * plasma.spectra(mix) for share, mix in zip(shares, mixtures)])  # noqa: B905
+        slopes = _joined(
+            extras, at, unit, [share * plasma.spectra(mix) for share, mix in zip(shares, mixtures, strict=True)]
+        )
     if "nh" in layout:
         absorbed = jnp.exp(jnp.minimum((extras.folded_nh - at[layout["nh"]]) * extras.depth, 40))
         area = absorbed if area is None else area * absorbed
@@ -63,12 +66,11 @@ def _joined(extras: Extras, at: Array, unit: Array, plasmas: list[Array]) -> Flo
         for coordinate, slope in zip(own, slopes, strict=True):
             rows[layout.names[coordinate]] += slope
     if "powerlaw_norm" in layout:
-        assert extras.log_energy is not None and extras.nucleus_depth is not None
         index, norm, line_norm, column = (at[layout[name]] for name in NUCLEUS)
         shape = jnp.exp((1 - index) * extras.log_energy - column * extras.nucleus_depth) / unit
         line = extras.iron_line / unit
-        slopes = (-extras.log_energy * norm * shape, shape, line, -extras.nucleus_depth * norm * shape)
-        rows.update(zip(NUCLEUS, slopes, strict=True))
+        by_name = (-extras.log_energy * norm * shape, shape, line, -extras.nucleus_depth * norm * shape)
+        rows.update(zip(NUCLEUS, by_name, strict=True))
         total += norm * shape + line_norm * line
     if "nh" in layout:
         rows["nh"] = -total * extras.depth

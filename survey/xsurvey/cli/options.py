@@ -25,9 +25,7 @@ Band = Annotated[
 ]
 Abund = Annotated[str, Option(help="XSPEC's name for the solar abundance table.")]
 Atomdb = Annotated[Path | None, Option(metavar="DIR", help="Another AtomDB release. Default: 3.0.9, built in.")]
-Freeze = Annotated[
-    list[str] | None, Option(metavar="NAME=VALUE", help="Hold kT, abundance, redshift, velocity or norm.")
-]
+Freeze = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Hold a parameter, such as kT or velocity.")]
 Range = Annotated[list[str] | None, Option("--range", metavar="NAME=LO:HI", help="Limits of a parameter.")]
 
 

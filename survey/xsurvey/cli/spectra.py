@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from xsurvey.cli import fit, sky
 from xsurvey.cli import options as shared
-from xsurvey.cli import sky
 from xsurvey.cli.display import progress_bar
 from xsurvey.cli.offload import run_whole
 from xsurvey.errors import XsurveyError
@@ -28,10 +28,17 @@ def map_command(
     network: Annotated[Path | None, Option(help="Weights from `train`. The default suits any response.")] = None,
     atomdb: shared.Atomdb = None,
     exposure: Annotated[float | None, Option(help="Seconds, for inputs that do not state their own.")] = None,
-    ignore_background: Annotated[
-        bool, Option("--ignore-background", help="Do not flag spectra that name a BACKFILE.")
-    ] = False,
-    z0: Annotated[float | None, Option(help="The redshift at which the bulk velocity is 0.")] = None,
+    free: fit.Free = None,
+    components: fit.Components = "1",
+    separate_redshifts: fit.SeparateRedshifts = False,
+    nucleus: fit.Nucleus = None,
+    z0: fit.Z0 = None,
+    errors: fit.Errors = "covariance",
+    no_fit: fit.NoFit = False,
+    background: fit.Background = None,
+    background_template: fit.BackgroundTemplate = None,
+    background_area: fit.BackgroundArea = None,
+    ignore_background: fit.IgnoreBackground = False,
     pixel_size: sky.PixelSize = None,
     min_counts: sky.MinCounts = None,
     regions: sky.Regions = None,
@@ -55,9 +62,11 @@ def map_command(
     job = maps_job(
         inputs, output, nh=nh, rmf=rmf, arf=arf, band=band, abund=abund, freeze=shared.frozen(freeze),
         ranges=shared.ranges(ranges), network=network, atomdb=atomdb, exposure=exposure,
-        ignore_background=ignore_background, z0=z0, pixel_size=pixel_size, min_counts=min_counts,
-        regions=regions or None, bin_map=bin_map, vignetting=vignetting, responses=responses, grades=grades,
-        drop_pixels=drop_pixels, screen=screen,
+        free=free or (), components=components, separate_redshifts=separate_redshifts, nucleus=nucleus, errors=errors,
+        fit=not no_fit, background=background, background_template=background_template,
+        background_area=background_area, ignore_background=ignore_background, z0=z0, pixel_size=pixel_size,
+        min_counts=min_counts, regions=regions or None, bin_map=bin_map, vignetting=vignetting, responses=responses,
+        grades=grades, drop_pixels=drop_pixels, screen=screen,
     )  # fmt: skip
     with progress_bar("Fitting") as progress:
         summary = run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)

@@ -1,8 +1,9 @@
 """Backgrounds: OGIP spectra and templates, and how much of one lies under a spectrum."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,23 +42,26 @@ class Backgrounds:
             raise XsurveyError(f"--background-area {area:g}: is the area of a background spectrum; give it in arcmin^2")
         return cls(*(None if path is None else InputFile.at(path) for path in (spectrum, template)), area, ignore)  # type: ignore[arg-type, call-arg]
 
-    def file_for(self, stack: Stack) -> InputFile | None:
-        if self.spectrum or self.template or self.ignore or not stack.background or self.is_lost(stack):
-            return self.spectrum
-        return InputFile.at(stack.background)
+    @property
+    def follows_headers(self) -> bool:
+        return not (self.spectrum or self.template or self.ignore)
 
-    def is_lost(self, stack: Stack) -> bool:
-        """The spectrum names a background that is not there."""
-        return not (self.spectrum or self.template or self.ignore) and bool(
-            stack.background and not stack.background.exists()
-        )
+    def file_for(self, named: Path | None) -> InputFile | None:
+        return InputFile.at(named) if self.follows_headers and named and named.exists() else self.spectrum
 
-    def record(self, stacks: Sequence[Stack], band: Span) -> list[dict[str, str]]:
+    def is_lost(self, named: Path | None) -> bool:
+        return self.follows_headers and named is not None and not named.exists()
+
+    def choices(self) -> dict[str, Any]:
+        kind = "template" if self.template else "spectrum" if self.spectrum else "header"
+        return {"background": kind, "background_area": self.area, "ignore_background": self.ignore}
+
+    def record(self, named: Iterable[Path | None], band: Span) -> list[dict[str, str]]:
         """The files in use. A mistake in the first shows now."""
         if self.template:
             read_template(self.template, band)
             return [self.template.record()]
-        files = list(dict.fromkeys(filter(None, map(self.file_for, stacks))))
+        files = list(dict.fromkeys(filter(None, map(self.file_for, dict.fromkeys(named)))))
         if files:
             read_measured(files[0])
         return [file.record() for file in files]

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from xsurvey.errors import XsurveyError
 from xsurvey.spectra.background import Backgrounds
 from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.network import NetworkFile
 from xsurvey.spectra.settings import Span
+from xsurvey.store.provenance import InputFile
+from xsurvey_kernels.spectra.parameters import NAMES
 
 COVARIANCE, PROFILE = "covariance", "profile"
 
@@ -20,3 +24,31 @@ class Fitting:
     backgrounds: Backgrounds
     errors: str = COVARIANCE
     fit: bool = True  # or else the network's estimates stand
+
+    @classmethod
+    def of_store(cls, store: Path, attributes: dict[str, Any]) -> "Fitting":
+        """The choices behind a finished store, but for its network."""
+        settings, fit = attributes["settings"], attributes["settings"].get("fit", True)
+        atomdb, kind = settings["atomdb"], settings.get("background")
+        model = FitModel.checked(
+            *(settings[name] for name in ("nh", "abund", "freeze", "ranges")),
+            atomdb=None if isinstance(atomdb, str) else InputFile.unchanged(atomdb["line"]).path,
+            separate_redshifts="redshift_2" in settings["freeze"] | settings["ranges"],
+            has_template=kind == "template",
+            **{name: settings[name] for name in ("components", "nucleus", "z0") if name in settings},
+        )
+        files = [InputFile.unchanged(record) for record in attributes.get("backgrounds", [])]
+        backgrounds = Backgrounds(
+            *(files[0] if kind == wanted else None for wanted in ("spectrum", "template")),
+            area=settings.get("background_area"),
+            ignore=settings["ignore_background"] or kind is None,
+        )
+        return cls(store, tuple(settings["band"]), model, NetworkFile.at(None), backgrounds, fit=fit)
+
+
+def checked_errors(errors: str, fit: bool, model: FitModel) -> str:
+    if (method := str(errors).lower()) not in (COVARIANCE, PROFILE):
+        raise XsurveyError(f"--errors {errors}: give {COVARIANCE} or {PROFILE}")
+    if not fit and (method == PROFILE or model.names != NAMES or model.held):
+        raise XsurveyError("--no-fit gives a network's estimates for one plasma; leave out the options that need a fit")
+    return method

@@ -48,17 +48,18 @@ _fitter, _loading = lru_cache(maxsize=1)(Fitter), threading.Lock()
 
 def by_response(fitting: Fitting, wanted: Iterable[Wanted]) -> Iterator[tuple[Fitter, Iterator[Rows]]]:
     """Spectra that differ only in a smooth ARF share a fitter."""
-    by_rmfs, groups = defaultdict(list), defaultdict(list)
+    by_blend: dict[Blend, list[Wanted]] = defaultdict(list)
+    groups: dict[Setup, list[tuple[Wanted, np.ndarray | None]]] = defaultdict(list)
     for some in wanted:
-        by_rmfs[some.source.response].append(some)
-    for blend, members in by_rmfs.items():
+        by_blend[some.source.response].append(some)
+    for blend, members in by_blend.items():
         with _loading:
             setup, area = _setup(fitting, blend)
         groups[setup] += [(some, area) for some in members]
-    for setup, members in groups.items():
+    for setup, group in groups.items():
         with _loading:
             fitter = _fitter(setup)
-        yield fitter, (_read(fitting, fitter, *member) for member in members)
+        yield fitter, (_read(fitting, fitter, *member) for member in group)
 
 
 def _setup(fitting: Fitting, blend: Blend) -> tuple[Setup, np.ndarray | None]:
@@ -89,7 +90,7 @@ def _read(fitting: Fitting, fitter: Fitter, wanted: Wanted, area: np.ndarray | N
             rows["area"] = shape * rows.get("area", 1)
     facts = {
         "is_poisson": stack.is_poisson,
-        "background_lost": fitting.backgrounds.is_lost(stack),
+        "background_lost": fitting.backgrounds.is_lost(stack.background),
         "barycentric": np.nan if stack.barycentric is None else stack.barycentric,
     }
     rows |= {name: np.full((1, 1), value) for name, value in facts.items()}
@@ -113,7 +114,7 @@ def _background(fitting: Fitting, fitter: Fitter, wanted: Wanted, exposure: np.n
         rates = template_rates(choices.template, wanted.source.response.parts[0][0].rmf)[None, fitter.chosen]
         size = region_size(stack.back_scale if stack.sky_area is None else stack.sky_area, "give it a WCS")
         return {"level": rates * np.float32(exposure * size * dict(fitting.model.held).get("background_scale", 1))}
-    if (file := choices.file_for(stack)) is None:
+    if (file := choices.file_for(stack.background)) is None:
         return {}
     measured, groups = measured_rows(file, stack, box[0], fitter.channels, fitter.chosen)
     if choices.area:

@@ -14,11 +14,14 @@ from xsurvey.runtime.job import Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
+from xsurvey.spectra.background import Backgrounds
+from xsurvey.spectra.fit_model import FitModel
+from xsurvey.spectra.fitting import COVARIANCE, Fitting, checked_errors
 from xsurvey.spectra.inputs import Source
 from xsurvey.spectra.network import NetworkFile
-from xsurvey.spectra.plan import Fitting, checked_total, lay_out
+from xsurvey.spectra.plan import checked_total, lay_out
 from xsurvey.spectra.responses import Responses
-from xsurvey.spectra.settings import FIT_RANGES, ModelSettings, PathArgument, Span
+from xsurvey.spectra.settings import PathArgument, Span
 from xsurvey.spectra.sky.observation import read_sky
 from xsurvey.spectra.sky.options import Numbers, RegionsArgument, SkyOptions
 from xsurvey.spectra.sky.stages import Mapper
@@ -61,15 +64,29 @@ def map_spectra(
     abund
         XSPEC's name for the solar abundance table.
     freeze, ranges
-        Values to hold, and (low, high) limits, by name: kT, abundance, redshift, velocity, norm.
+        Values to hold, and (low, high) limits, by parameter name.
     network
         Weights from `train_network`; the default suits any response.
     atomdb
         Folder of another AtomDB release.
     exposure
         Seconds, for inputs that do not state their own.
+    free
+        Further parameters to fit: elements such as Si, nh, nucleus_nh, background_scale.
+    components, separate_redshifts
+        1, 2 or 3 plasmas, or "auto" for as many as each spectrum needs; and whether each has its own redshift.
+    nucleus
+        "always" adds a power law and a neutral iron line at `z0`; "auto" keeps them where they are detected.
+    errors
+        "covariance", or "profile" for intervals in which the C-statistic rises by 1.
+    fit
+        Without it, the network's estimates make a quick-look map.
+    background, background_area
+        An OGIP spectrum in place of each input's BACKFILE; and its area in arcmin^2, in place of BACKSCAL.
+    background_template
+        A table of energy and counts/s/keV/arcmin^2, which is folded without the ARF.
     ignore_background
-        Do not flag spectra for naming a BACKFILE, which is never used.
+        Fit without any background.
     z0
         The redshift at which the bulk velocity is 0.
     pixel_size
@@ -114,6 +131,15 @@ def maps_job(
     network: PathArgument | None = None,
     atomdb: PathArgument | None = None,
     exposure: float | None = None,
+    free: Sequence[str] | str = (),
+    components: int | str = 1,
+    separate_redshifts: bool = False,
+    nucleus: str | None = None,
+    errors: str = COVARIANCE,
+    fit: bool = True,
+    background: PathArgument | None = None,
+    background_template: PathArgument | None = None,
+    background_area: float | None = None,
     ignore_background: bool = False,
     z0: float | None = None,
     pixel_size: float | None = None,
@@ -128,7 +154,10 @@ def maps_job(
 ) -> Job:
     """The work of `map_spectra`, not yet started."""
     paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
-    settings = ModelSettings.checked(FIT_RANGES, nh, abund, freeze, ranges, atomdb)
+    model = FitModel.checked(
+        nh, abund, freeze, ranges, atomdb, free, components, separate_redshifts, nucleus, z0, bool(background_template)
+    )
+    errors = checked_errors(errors, fit, model)
 
     def stages(workspace: Workspace) -> Stages:
         if not paths:
@@ -139,14 +168,17 @@ def maps_job(
         )
         sources, observation = read_sky(files, sky, found, exposure, workspace.scratch, barycentric=z0 is not None)
         checked_total(sources)
-        fitted = _checked_band(band, weights, settings, sources, found)
+        fitted = _checked_band(band, weights, model, sources, found)
         mapper = observation and Mapper(observation, workspace, fitted)
-        choices = {"band": fitted, "exposure": exposure, "ignore_background": ignore_background}
-        choices |= ({} if z0 is None else {"z0": z0}) | (observation.record() if observation else {})
+        backgrounds = Backgrounds.checked(background, background_template, background_area, ignore_background)
+        named = observation.table.rows if observation else [source.stack for source in sources]
+        choices = {"band": fitted, "exposure": exposure, "errors": errors, "fit": fit, **backgrounds.choices()}
+        choices |= observation.record() if observation else {}
         workspace.begin({
-            "settings": {**settings.record(), **choices},
+            "settings": {**model.record(), **choices},
             "inputs": [file.record() for file in files],
             "responses": found.record(),
+            "backgrounds": backgrounds.record((each.background for each in named), fitted),
             "network": weights.file.record(),
         })  # fmt: skip
         if mapper:
@@ -154,8 +186,9 @@ def maps_job(
         elif wcs := sources[0].stack.wcs:
             workspace.attributes["wcs"] = wcs
         store = mapper.group if mapper else workspace.store
-        layout = lay_out(Fitting(store, fitted, settings, weights, ignore_background), sources)
-        variables = map_variables(weights.estimates, is_list="spectrum" in layout.sizes)
+        fitting = Fitting(store, fitted, model, weights, backgrounds, errors, fit)
+        layout = lay_out(fitting, sources)
+        variables = map_variables(fitting, is_list="spectrum" in layout.sizes)
         zarr_store.add_variables(store, variables, layout.sizes, layout.chunk)
         tasks = [Task(FIT_PARTITION, part, math.prod(extent(part.region))) for part in layout.partitions]
         summary = _summary(fitted, (yield Stage("fit", tasks)))
@@ -177,14 +210,14 @@ def _summary(band: Span, tallies: list[list[list[int]]]) -> dict[str, Any]:
 
 
 def _checked_band(
-    band: Span | None, network: NetworkFile, settings: ModelSettings, sources: list[Source], responses: Responses
+    band: Span | None, network: NetworkFile, model: FitModel, sources: list[Source], responses: Responses
 ) -> Span:
     if band is None:
         lows, highs = zip(*(channels.default_band() for channels in responses.channels.values()), strict=True)
         band = network.band or (max(lows), min(highs))
-    band = settings.check_band(band)
+    band = model.envelope.check_band(band)
     for channels in responses.channels.values():
-        network.check(channels, band, settings)
+        network.check(channels, band, model.plasma)
     chosen = {files: channels.in_band(band) for files, channels in responses.channels.items()}
     for source in sources:
         source.stack.columns(responses.channels[source.response.reference], chosen[source.response.reference])

@@ -2,26 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.partitions import Box, extent, grown, tiles, whole
+from xsurvey.spectra.fitting import Fitting
 from xsurvey.spectra.inputs import Source
-from xsurvey.spectra.network import NetworkFile
-from xsurvey.spectra.settings import ModelSettings, Span
 
 BATCH = 256  # spectra that a CPU worker fits at once
 MAX_READ_BYTES = 256 * 1024**2
+MOST_RMF_PARTITIONS = 32
 MAX_SPECTRA = 20_000_000
-
-
-@dataclass(frozen=True)
-class Fitting:
-    store: Path
-    band: Span
-    settings: ModelSettings
-    network: NetworkFile
-    ignore_background: bool
 
 
 @dataclass(frozen=True)
@@ -61,6 +51,9 @@ def lay_out(fitting: Fitting, sources: list[Source]) -> Layout:
     total = checked_total(sources)
     # Both the size and the number of partitions grow as the root of the job, and neither with the workers.
     size = max(2 ** math.floor(math.log2(8.2 * math.sqrt(total))), BATCH)
+    # An RMF takes longer to prepare than thousands of fits, so workers should share them out.
+    if (rmfs := len({tuple(files.rmf for files, _ in source.response.parts) for source in sources})) > 1:
+        size = min(size, 2 ** math.ceil(math.log2(total / min(rmfs, MOST_RMF_PARTITIONS))))
     return _cube(fitting, sources[0], size) if sources[0].stack.is_cube else _list(fitting, sources, total, size)
 
 
@@ -85,7 +78,7 @@ def _list(fitting: Fitting, sources: list[Source], total: int, size: int) -> Lay
         (rows,) = source.stack.region
         start = rows.start
         while start < rows.stop:
-            length = min(rows.stop - start, BATCH - done % BATCH)
+            length = min(rows.stop - start, min(BATCH, size) - done % min(BATCH, size))
             piece = Piece(source, (slice(start, start + length),), (slice(done, done + length),))
             partitions[done // size].pieces.append(piece)
             start, done = start + length, done + length

@@ -158,11 +158,13 @@ def load_problem(setup: Setup) -> tuple[Problem, Folded]:
         np.int32(cells.position(grid.centres).round().clip(0, cells.size - 1)) for grid in (spec.observed, folded.grid)
     )
     problem = Problem(
-        exact=ExactModel(_table(folded.exact_spec), *folded.exact),
-        coarse=Model(_table(spec), *folded.coarse),
-        patterns=_patterns(replace(spec, free_elements=()), folded.grid, folded.blur, fit.plasma.ranges[ABUNDANCE]),
-        **{name: getattr(folded, name) for name in ("to_grid", "channel_area", "restarts", "bin_channels")},
-        **{"bounds": bounds, "start": start, "coarse_cells": coarse_cells, "grid_cells": grid_cells},
+        ExactModel(_table(folded.exact_spec), *folded.exact),
+        Model(_table(spec), *folded.coarse),
+        folded.to_grid,
+        _patterns(replace(spec, free_elements=()), folded.grid, folded.blur, fit.plasma.ranges[ABUNDANCE]),
+        *jax.device_put(
+            (folded.channel_area, bounds, start, coarse_cells, grid_cells, folded.bin_channels, folded.restarts)
+        ),
     )
     return jax.device_put(problem), folded
 

@@ -96,7 +96,7 @@ def _loose(layout: Layout, values: np.ndarray, errors: np.ndarray) -> np.ndarray
     limits[:, layout.of_kind("kT", "norm")] = LOOSE_SCALE * values[:, layout.of_kind("kT", "norm")]
     for kind, limit in LOOSE_ERRORS.items():
         limits[:, layout.of_kind(kind)] = limit
-    return (errors >= limits).any(axis=1)
+    return np.sum(errors >= limits, axis=1) > 0
 
 
 def judge_estimates(fitting: Fitting, values: np.ndarray, errors: np.ndarray) -> Rows:

@@ -37,7 +37,7 @@ def fit_partition(partition: Partition) -> Done:
             results["input"][own], results["row"][own] = piece.source.input, np.r_[piece.box]
     for fitter, pieces in by_response(fitting, wanted):
         each = BYTES_PER_CHANNEL * len(fitter.chosen) * len(fitting.model.names)
-        for spectra, facts in batches(pieces, min(batch_size(BATCH, each), partition.size)):
+        for spectra, facts in batches(pieces, min(batch_size(BATCH, each), max(partition.size, BATCH))):
             _fill(results, fitting, fitter, spectra, facts)
     if fitting.model.z0 is not None:
         results |= verdict.bulk_velocities(results, fitting.model.z0)

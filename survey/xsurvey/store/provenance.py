@@ -29,6 +29,14 @@ class InputFile:
             raise XsurveyError(f"{path}: no such file; check the path")
         return cls(path, _folder_fingerprint(path) if path.is_dir() else _file_fingerprint(path))
 
+    @classmethod
+    def unchanged(cls, record: dict[str, str]) -> "InputFile":
+        if (file := cls.at(record["path"])).fingerprint != record["fingerprint"]:
+            raise XsurveyError(
+                f"{file.path}: has changed since the store was made; put the old file back, or run again"
+            )
+        return file
+
     def record(self) -> dict[str, str]:
         return {"path": str(self.path), "fingerprint": self.fingerprint}
 
