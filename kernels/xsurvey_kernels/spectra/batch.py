@@ -156,5 +156,14 @@ def _take(tree: T, chosen: np.ndarray | slice) -> T:
     return jax.tree.map(lambda array: array[chosen], tree)
 
 
+def replaced(found: Found, chosen: np.ndarray, others: Found) -> Found:
+    def merged(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        result = old.copy()
+        result[chosen] = new
+        return result
+
+    return jax.tree.map(merged, found, others)
+
+
 def join(*trees: T) -> T:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)

@@ -1,11 +1,10 @@
 """Adds plasmas to a fit and takes the nucleus from it, as asked or where a likelihood-ratio test says so."""
 
-import jax
 import numpy as np
 
-from xsurvey_kernels.spectra.batch import Batch, Found, Problem, fit_rows, refit, scan_rows
+from xsurvey_kernels.spectra.batch import Batch, Found, Problem, fit_rows, refit, replaced, scan_rows
 from xsurvey_kernels.spectra.parameters import KT, LIGHT_KM_S, NORM, NUCLEUS, REDSHIFT, VELOCITY
-from xsurvey_kernels.spectra.search import behind, distinct, leaders, polish
+from xsurvey_kernels.spectra.search import ABSENT, behind, distinct, leaders, polish
 
 # Falls in cstat that noise alone exceeds in under 1% of spectra; see docs/validation.md.
 ANOTHER_PLASMA, ANOTHER_REDSHIFT, A_NUCLEUS = 10.0, 8.0, 11.0
@@ -13,15 +12,6 @@ WORTH_POLISHING = 3.0
 # Ways to split a plasma: the changes in ln kT of what stays and of what leaves, and the share of the norm that leaves.
 SPLITS = ((-0.35, 0.35, 0.5), (0.1, -0.9, 0.15), (-0.15, 0.9, 0.2), (0.02, -1.9, 0.03), (-0.8, 0.4, 0.6))
 DISTANT_REDSHIFTS = 3
-
-
-def replaced(found: Found, chosen: np.ndarray, others: Found) -> Found:
-    def merged(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        result = old.copy()
-        result[chosen] = new
-        return result
-
-    return jax.tree.map(merged, found, others)
 
 
 def with_another_plasma(problem: Problem, batch: Batch, best: Found, present: int) -> Found:
@@ -39,9 +29,9 @@ def with_another_plasma(problem: Problem, batch: Batch, best: Found, present: in
     held[:, plasmas[present]] = False
     rows, held = np.tile(best.rows, len(starts)), np.tile(held, (len(starts), 1))
     found = fit_rows(problem, batch, rows, np.concatenate(starts), False, held)
-    found = distinct(problem, _by_temperature(problem, found, present + 1))
+    found = distinct(problem, by_temperature(problem, found))
     found = polish(problem, batch, found(behind(found) < WORTH_POLISHING))
-    return _by_temperature(problem, found(leaders(found)), present + 1)
+    return found(leaders(found))
 
 
 def _line_width(at: np.ndarray) -> np.ndarray:
@@ -66,14 +56,15 @@ def _splits(at: np.ndarray, old: np.ndarray, new: np.ndarray) -> list[np.ndarray
     return starts
 
 
-def _by_temperature(problem: Problem, found: Found, present: int) -> Found:
+def by_temperature(problem: Problem, found: Found) -> Found:
     """Coolest first, unless the user has told the plasmas apart by their bounds."""
-    plasmas, fits = problem.layout.plasmas[:present], found.fits
+    plasmas, fits = problem.layout.plasmas, found.fits
     bounds = np.asarray(problem.bounds)[:, plasmas]
     if np.any(bounds != bounds[:, :1]):
         return found
     order = np.tile(np.arange(fits.at.shape[1]), (len(fits.at), 1))
-    order[:, plasmas] = plasmas[np.argsort(fits.at[:, plasmas[:, KT]], axis=1)]
+    absent = fits.at[:, plasmas[:, NORM]] == ABSENT
+    order[:, plasmas] = plasmas[np.argsort(np.where(absent, np.inf, fits.at[:, plasmas[:, KT]]), axis=1, kind="stable")]
     each = np.arange(len(order))[:, None]
     curvature = fits.curvature[each[..., None], order[:, :, None], order[:, None]]
     return found._replace(fits=fits._replace(at=fits.at[each, order], curvature=curvature))

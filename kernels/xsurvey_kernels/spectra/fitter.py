@@ -14,6 +14,7 @@ from xsurvey_kernels.spectra.plasma import temperature_interval
 
 MAX_EVALUATIONS = 60  # for each plasma
 LEAST_CURVATURE = 0.15  # seen over expected
+SHORT_STEP = 0.15  # of the trust box
 PAST_NODE = 2e-6  # in ln kT: the least that float32 resolves
 
 
@@ -33,6 +34,7 @@ class _State(NamedTuple):
     best: Likelihood
     trial: Float[Array, " n"]
     gain: Float[Array, ""]  # the fall in cstat expected at the trial
+    slack: Float[Array, ""]  # the part of that which a very short step would bring
     radius: Float[Array, ""]
     kinks: Int[Array, ""]
     converged: Bool[Array, ""]
@@ -97,13 +99,25 @@ def _step(best: Likelihood, low: Float[Array, " n"], high: Float[Array, " n"]) -
     return lax.fori_loop(0, min(len(scale) - 1, 8), improve, jnp.zeros_like(scale)) / scale
 
 
+def _within(best: Likelihood, bounds: Float[Array, "2 n"], reach: Float[Array, " n"]) -> tuple[Array, Array]:
+    """The best step, and the fall in cstat that it should bring."""
+    step = _step(best, jnp.maximum(bounds[0] - best.at, -reach), jnp.minimum(bounds[1] - best.at, reach))
+    return step, jnp.sum(step * (2 * best.score - jnp.sum(best.hessian * step[None], axis=1)))
+
+
 def _advance(
     model: Model | ExactModel, norm_is_solved: bool, tolerance: Array, bounds: Array, state: _State, new: Likelihood
 ) -> _State:
     layout, table, first = model.extras.layout, model.table, state.evaluations == 0
-    fall = state.best.cstat - new.cstat
-    accepted = first | (fall > -2e-7 * new.cstat - 1e-3)
-    best = jax.tree.map(partial(jnp.where, accepted), _safe(new, bounds), state.best)
+    new, fall = _safe(new, bounds), state.best.cstat - new.cstat
+    accepted, quality, slack = first | (fall > -2e-7 * new.cstat - 1e-3), fall / state.gain, jnp.zeros(())
+    if not layout.has_one_norm:
+        # Components trade off along curved valleys. A long step ends up the wall, so judge it by the floor beneath.
+        _, slack = _within(new, bounds, SHORT_STEP * state.radius * _reach(layout, new, norm_is_solved))
+        descent, expected = fall + slack - state.slack, state.gain - state.slack
+        along_floor = (descent > 0.1 * expected) & (expected > 0.05)
+        accepted, quality = accepted | along_floor, jnp.where(along_floor, descent / expected, quality)
+    best = jax.tree.map(partial(jnp.where, accepted), new, state.best)
 
     # The slope in kT jumps at table nodes. After a failed step across one, go only just past it.
     kt = layout.of_kind("kT")
@@ -115,13 +129,12 @@ def _advance(
     fence = bounds.at[:, kt].set(jnp.where(kinked & crossed[None], nodes, bounds[:, kt]))
 
     taken = jnp.max(jnp.abs(new.at - state.best.at) / _reach(layout, state.best, norm_is_solved))
-    quality = jnp.where(first | kinked, 0.5, fall / state.gain)
+    quality = jnp.where(first | kinked, 0.5, quality)
     radius = jnp.where(quality > 0.7, jnp.minimum(2 * state.radius, 1), state.radius)
     radius = jnp.where(quality > 0.25, radius, taken * jnp.where(accepted, 0.5, 0.25))
 
-    reach = jnp.minimum(jnp.maximum(radius, 1e-9) * _reach(layout, best, norm_is_solved), 1e6)
-    step = _step(best, jnp.maximum(fence[0] - best.at, -reach), jnp.minimum(fence[1] - best.at, reach))
-    gain = jnp.sum(step * (2 * best.score - jnp.sum(best.hessian * step[None], axis=1)))
+    radius = jnp.maximum(radius, 1e-9)
+    step, gain = _within(best, fence, radius * _reach(layout, best, norm_is_solved))
     trial = jnp.clip(best.at + step, *bounds)
     # Rounding must not leave a coordinate a hair's breadth from its bound.
     trial = jnp.where(step <= (bounds[0] - best.at) * (1 - 1e-6), bounds[0], trial)
@@ -131,7 +144,16 @@ def _advance(
     smooth = jnp.all(temperature_interval(table, trial[kt]) == interval) & (layout.names == NAMES)
     allowed = tolerance * jnp.where(smooth, jnp.clip(strength / 10, 1, 400), 1)
     converged = (gain < allowed) & ~(kinked & (state.kinks == 0))
-    return _State(best, trial, gain, radius, state.kinks + kinked, converged, state.evaluations + 1)
+    return _State(
+        best,
+        trial,
+        gain,
+        jnp.where(accepted, slack, state.slack),
+        radius,
+        state.kinks + kinked,
+        converged,
+        state.evaluations + 1,
+    )
 
 
 @partial(jax.jit, static_argnames="lanes")
@@ -167,7 +189,7 @@ def minimise(
         lane = jax.vmap(advance_one)(limits, lane, new)
         return jax.tree.map(lambda array, part: array.at[picked].set(part, mode="drop"), state, lane)
 
-    state = _State(best, starts, zeros, zeros + 1, none, none > 0, none)
+    state = _State(best, starts, zeros, zeros, zeros + 1, none, none > 0, none)
     state = lax.while_loop(lambda state: unfinished(state).any(), advance, state)
     return Fits(
         at=jnp.where(state.converged[:, None], state.trial, state.best.at),

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xsurvey_kernels.spectra.batch import Batch, Found, Problem, fit_rows, refit
-from xsurvey_kernels.spectra.parameters import coordinate_covariance, coordinate_errors
+from xsurvey_kernels.spectra.parameters import coordinate_covariance
 
-LOPSIDED = 3.0
 ROUNDS = 12
 CLOSE = 0.1  # in the logarithm of the rise; one more, unchecked correction follows
 FIRST_STRIDE = 0.7  # in any logarithmic coordinate
@@ -79,17 +78,3 @@ def _distances(
         settled = (np.abs(logs[1]) < CLOSE) | (inside >= np.minimum(room, 0.98 * outside))[going]
         going = going[~settled]
     return distance, lowest
-
-
-def lopsided(problem: Problem, batch: Batch, best: Found) -> np.ndarray:
-    """Whether a kT is far less well known just across a nearby node, where the model's slope jumps."""
-    nodes, errors = np.log(problem.coarse.table.temperatures), coordinate_errors(best.fits.curvature, best.fits.free)
-    kt = problem.layout.of_kind("kT")
-    offsets = nodes - best.fits.at[:, kt, None]
-    offset = np.take_along_axis(offsets, np.abs(offsets).argmin(axis=2, keepdims=True), axis=2)[..., 0]
-    fit, plasma = (indices.repeat(2) for indices in np.nonzero(np.abs(offset) < 2 * errors[:, kt]))
-    sides, each = best(fit), np.arange(len(fit))
-    sides.fits.at[each, kt[plasma]] += offset[fit, plasma] + np.resize([-1e-4, 1e-4], len(fit))
-    there = refit(problem, batch, sides, exact=False, tolerance=np.inf).fits
-    looser = coordinate_errors(there.curvature, there.free)[each, kt[plasma]] > LOPSIDED * errors[fit, kt[plasma]]
-    return np.isin(np.arange(len(errors)), fit[looser])

@@ -40,8 +40,8 @@ def find_minimum(problem: Problem, batch: Batch, rows: np.ndarray, guess: np.nda
     clear &= not problem.patterns.is_narrow
     polished = polish(problem, batch, first(clear))
 
-    doubtful = ~clear
-    doubtful[clear] = ~polished.fits.converged | ~(polished.fits.goodness < POOR_FIT_SIGMAS)
+    doubtful, more_to_come = ~clear, len(problem.layout.plasmas) > 1
+    doubtful[clear] = ~polished.fits.converged | ~((polished.fits.goodness < POOR_FIT_SIGMAS) | more_to_come)
     if not doubtful.any():
         return polished, np.full(len(rows), np.inf)
     rivals = _rivals(problem, batch, first(doubtful), guess[doubtful])

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xsurvey_kernels.spectra import components
-from xsurvey_kernels.spectra.batch import Batch, Found, Problem
-from xsurvey_kernels.spectra.intervals import lopsided
+from xsurvey_kernels.spectra.batch import Batch, Found, Problem, replaced
+from xsurvey_kernels.spectra.nodes import across_nodes
 from xsurvey_kernels.spectra.search import find_minimum
 
 WORTH_TESTING = 0.02  # the classifier's probability of more plasmas
@@ -40,7 +40,8 @@ def solve(
             more = components.with_another_plasma(problem, batch, best(tried), present)
             kept = components.needs_another_plasma(problem, best(tried), more) | (odds is None)
             tried[tried] = kept
-            best, plasmas = components.replaced(best, tried, more(kept)), plasmas + tried
+            best, plasmas = replaced(best, tried, more(kept)), plasmas + tried
     if test_nucleus:
         best, has_nucleus = components.without_idle_nucleus(problem, batch, best)
-    return Solution(best, lead, lopsided(problem, batch, best), plasmas, has_nucleus)
+    best, lopsided = across_nodes(problem, batch, best)
+    return Solution(components.by_temperature(problem, best), lead, lopsided, plasmas, has_nucleus)

@@ -34,5 +34,5 @@ def at_cells(energies: np.ndarray, factors: np.ndarray, grid: LogGrid) -> np.nda
     """(spectrum, cell) from (spectrum, energy), linearly."""
     position = np.interp(grid.centres, energies, np.arange(len(energies)))
     lower = np.minimum(position.astype(int), len(energies) - 2)
-    factors, share = np.float32(factors), np.float32(position - lower)
-    return factors[:, lower] * (1 - share) + factors[:, lower + 1] * share  # type: ignore[index]
+    factors, share = factors.astype(np.float32), (position - lower).astype(np.float32)
+    return factors[:, lower] * (1 - share) + factors[:, lower + 1] * share

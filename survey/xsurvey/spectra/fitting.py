@@ -31,15 +31,19 @@ class Fitting:
         settings, fit = attributes["settings"], attributes["settings"].get("fit", True)
         atomdb, kind = settings["atomdb"], settings.get("background")
         model = FitModel.checked(
-            *(settings[name] for name in ("nh", "abund", "freeze", "ranges")),
             atomdb=None if isinstance(atomdb, str) else InputFile.unchanged(atomdb["line"]).path,
             separate_redshifts="redshift_2" in settings["freeze"] | settings["ranges"],
             has_template=kind == "template",
-            **{name: settings[name] for name in ("components", "nucleus", "z0") if name in settings},
+            **{
+                name: settings[name]
+                for name in ("nh", "abund", "freeze", "ranges", "components", "nucleus", "z0")
+                if name in settings
+            },
         )
         files = [InputFile.unchanged(record) for record in attributes.get("backgrounds", [])]
         backgrounds = Backgrounds(
-            *(files[0] if kind == wanted else None for wanted in ("spectrum", "template")),
+            spectrum=files[0] if kind == "spectrum" else None,
+            template=files[0] if kind == "template" else None,
             area=settings.get("background_area"),
             ignore=settings["ignore_background"] or kind is None,
         )

@@ -18,7 +18,7 @@ def read_template(file: InputFile, band: Span | None = None) -> tuple[np.ndarray
     """The knots of a piecewise-linear curve."""
     try:
         table = _table(file)
-        *edges, density = (np.ma.filled(np.ma.array(column, float), np.nan) for column in table.itercols())
+        *edges, density = np.ma.array(list(table.itercols()), float).filled(np.nan)
     except (ValueError, OSError, TypeError) as error:
         raise XsurveyError(f"{file.path}: not a table of numbers; {FORM}") from error
     if "CHANNEL" in map(str.upper, table.colnames):
