@@ -2,36 +2,64 @@
 
 import numpy as np
 
-from xsurvey_kernels.spectra.batch import Batch, Found, Problem, fit_rows, refit, replaced, scan_rows
+from xsurvey_kernels.spectra.batch import Batch, Found, Problem, fit_rows, join, refit, replaced, scan_rows
 from xsurvey_kernels.spectra.parameters import KT, LIGHT_KM_S, NORM, NUCLEUS, REDSHIFT, VELOCITY
 from xsurvey_kernels.spectra.search import ABSENT, behind, distinct, leaders, polish
 
 # Falls in cstat that noise alone exceeds in under 1% of spectra; see docs/validation.md.
 ANOTHER_PLASMA, ANOTHER_REDSHIFT, A_NUCLEUS = 10.0, 8.0, 11.0
 WORTH_POLISHING = 3.0
+DECISIVE, GOOD_FIT_SIGMAS = 100.0, 3.0  # a fall in cstat and a goodness after which no other start is worth trying
 # Ways to split a plasma: the changes in ln kT of what stays and of what leaves, and the share of the norm that leaves.
-SPLITS = ((-0.35, 0.35, 0.5), (0.1, -0.9, 0.15), (-0.15, 0.9, 0.2), (0.02, -1.9, 0.03), (-0.8, 0.4, 0.6))
+EVEN_SPLITS = ((-0.35, 0.35, 0.5), (-0.8, 0.4, 0.6))
+UNEVEN_SPLITS = ((0.1, -0.9, 0.15), (-0.15, 0.9, 0.2), (0.02, -1.9, 0.03))
 DISTANT_REDSHIFTS = 3
 
 
 def with_another_plasma(problem: Problem, batch: Batch, best: Found, present: int) -> Found:
     """From fits with `present` plasmas."""
-    plasmas = problem.layout.plasmas
-    starts = [start for old in plasmas[:present] for start in _splits(best.fits.at, old, plasmas[present])]
-    if plasmas[present, REDSHIFT] != REDSHIFT:
-        peaks = scan_rows(problem, batch, best.rows, best.fits.at, thorough=True).at[..., REDSHIFT]
-        width = _line_width(best.fits.at)[:, None]
-        order = np.argsort(np.abs(peaks - best.fits.at[:, REDSHIFT, None]) < 3 * width, axis=1, kind="stable")
-        for shift in np.take_along_axis(peaks, order[:, :DISTANT_REDSHIFTS], axis=1).T:
-            starts.append(_split(best.fits.at, plasmas[0], plasmas[present], 0, 0, 0.3))
-            starts[-1][:, plasmas[present, REDSHIFT]] = shift
+    more = _best_of(problem, batch, best, present, _even_splits(problem, best.fits.at, present))
+    unsure = ~(
+        more.fits.converged & (best.fits.cstat - more.fits.cstat > DECISIVE) & (more.fits.goodness < GOOD_FIT_SIGMAS)
+    )
+    if unsure.any():
+        starts = _uneven_splits(problem, batch, best(unsure), present)
+        more = join(more, _best_of(problem, batch, best(unsure), present, starts))
+    return more(leaders(more))
+
+
+def _best_of(problem: Problem, batch: Batch, best: Found, present: int, starts: list[np.ndarray]) -> Found:
     held = ~best.fits.free
-    held[:, plasmas[present]] = False
+    held[:, problem.layout.plasmas[present]] = False
     rows, held = np.tile(best.rows, len(starts)), np.tile(held, (len(starts), 1))
-    found = fit_rows(problem, batch, rows, np.concatenate(starts), False, held)
-    found = distinct(problem, by_temperature(problem, found))
+    found = distinct(
+        problem, by_temperature(problem, fit_rows(problem, batch, rows, np.concatenate(starts), False, held))
+    )
     found = polish(problem, batch, found(behind(found) < WORTH_POLISHING))
     return found(leaders(found))
+
+
+def _even_splits(problem: Problem, at: np.ndarray, present: int) -> list[np.ndarray]:
+    starts, new = [], problem.layout.plasmas[present]
+    for old in problem.layout.plasmas[:present]:
+        starts += [_split(at, old, new, *way) for way in EVEN_SPLITS]
+        for side in (-1, 1) if new[REDSHIFT] != old[REDSHIFT] else ():  # two bulk velocities pass for one broad line
+            starts.append(_split(at, old, new, -0.3, 0.3, 0.5))
+            starts[-1][:, [old[REDSHIFT], new[REDSHIFT]]] += side * _line_width(at)[:, None] * [-0.8, 0.8]
+            starts[-1][:, VELOCITY] -= 1
+    return starts
+
+
+def _uneven_splits(problem: Problem, batch: Batch, best: Found, present: int) -> list[np.ndarray]:
+    plasmas, at = problem.layout.plasmas, best.fits.at
+    starts = [_split(at, old, plasmas[present], *way) for old in plasmas[:present] for way in UNEVEN_SPLITS]
+    if plasmas[present, REDSHIFT] != REDSHIFT:
+        peaks = scan_rows(problem, batch, best.rows, at, thorough=True).at[..., REDSHIFT]
+        order = np.argsort(np.abs(peaks - at[:, REDSHIFT, None]) < 3 * _line_width(at)[:, None], axis=1, kind="stable")
+        for shift in np.take_along_axis(peaks, order[:, :DISTANT_REDSHIFTS], axis=1).T:
+            starts.append(_split(at, plasmas[0], plasmas[present], 0, 0, 0.3))
+            starts[-1][:, plasmas[present, REDSHIFT]] = shift
+    return starts
 
 
 def _line_width(at: np.ndarray) -> np.ndarray:
@@ -44,16 +72,6 @@ def _split(at: np.ndarray, old: np.ndarray, new: np.ndarray, stays: float, leave
     start[:, old[[KT, NORM]]] += [stays, np.log1p(-share)]
     start[:, new[[KT, NORM]]] += [leaves, np.log(share)]
     return start
-
-
-def _splits(at: np.ndarray, old: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
-    starts = [_split(at, old, new, *way) for way in SPLITS]
-    if new[REDSHIFT] != old[REDSHIFT]:
-        for side in (-1, 1):  # two bulk velocities pass for one broad line
-            starts.append(_split(at, old, new, -0.2, 0.2, 0.5))
-            starts[-1][:, [old[REDSHIFT], new[REDSHIFT]]] += side * _line_width(at)[:, None] * [-0.8, 0.8]
-            starts[-1][:, VELOCITY] -= 1
-    return starts
 
 
 def by_temperature(problem: Problem, found: Found) -> Found:
