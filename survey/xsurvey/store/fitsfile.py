@@ -120,7 +120,13 @@ class FitsArray:
         return replace(self, shape=shape, strides=strides)
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        file = np.memmap(self.path, mode="r")
+        return self.read(self.mapped(), index)
+
+    def mapped(self) -> np.ndarray:
+        """The whole file. Columns read from one mapping share its page faults."""
+        return np.memmap(self.path, mode="r")
+
+    def read(self, file: np.ndarray, index: Any) -> np.ndarray:
         stored = np.ndarray(self.shape, self.dtype, file, self.offset, self.strides)[index]
         values = stored if (self.scale, self.zero) == (1, 0) else stored * float(self.scale) + self.zero
         return values if self.blank is None else np.where(stored == self.blank, np.nan, values)

@@ -66,8 +66,8 @@ class EventReader:
         dtype = np.int32 if (int(bins.max()) + 1) * width < 2**31 else np.int64  # the narrower sorts twice as fast
         places = [np.zeros(0, dtype)]
         for events, kept, channels in self.screened(rows):
-            own = bins[self.keys(events).clip(-1, len(bins) - 1)]
-            places.append((own.astype(dtype) * width + channels)[kept & (own >= 0)])
+            own = bins.take(np.minimum(self.keys(events), len(bins) - 1))
+            places.append((own.astype(dtype, copy=False) * width + channels)[kept & (own >= 0)])
         ordered = np.concatenate(places)
         ordered.sort()
         starts = np.flatnonzero(np.diff(ordered, prepend=dtype(-1)))

@@ -83,9 +83,12 @@ class DetectorReader(EventReader):
         if file.instrument == "sixte":
             if len(seen) < 3:
                 raise XsurveyError(f"{file.path}: fewer than 3 pixels have events, too few to map; extract a spectrum")
+            upright = -on_sky.conj()  # east to the left
+            # The detector's own positions do not dither, so they show its layout better.
             own = (inside[0] + 1j * inside[1])[seen] / placed[seen]
-            has_own = np.ptp(own.real) > 0 and all("DETX" in reader.file.columns for reader in readers)
-            field = _found_field(seen, own if has_own else -on_sky.conj(), placed[seen])
+            if np.ptp(own.real) > 0 and all("DETX" in reader.file.columns for reader in readers):
+                upright = lattice.fit_similarity(own, upright, placed[seen])(own)
+            field = _found_field(seen, upright, placed[seen])
         else:
             field = _known_field(kept)
         field = field.only(~np.isin(field.keys, file.screen.drop_pixels))

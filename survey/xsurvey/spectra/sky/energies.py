@@ -12,17 +12,21 @@ from xsurvey.spectra.sky.events import BLOCK, Block, EventFile
 
 CALORIMETER_PI_KEV = 0.0005
 MAX_STEPS = 2**20
+UNSURE = -2  # a step with an edge in it
 
 
 @dataclass(frozen=True)
 class ByNumber:
-    first: float
+    first: int
     count: int
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Places among the channels in order of number, or -1."""
-        places = values - self.first
-        return np.where((places >= 0) & (places < self.count), places, -1).astype(np.int32)
+        if values.dtype.kind == "f":  # with NaN for a null
+            values = np.fmin(np.fmax(values, self.first - 1), self.first + self.count)
+        places = values.astype(np.int32) - self.first
+        places[places.view(np.uint32) >= self.count] = -1
+        return places
 
 
 @dataclass(frozen=True)
@@ -32,15 +36,19 @@ class ByEnergy:
 
     @cached_property
     def _steps(self) -> np.ndarray:
-        """The edges passed at even steps in energy; a binary search for every event would take most of the run."""
-        return np.searchsorted(self.edges, np.linspace(0, self.edges[-1], MAX_STEPS + 1), side="right").astype(np.int32)
+        """The place at even steps in energy, since a binary search for every event would take most of the run."""
+        passed = np.searchsorted(self.edges, np.linspace(0, self.edges[-1], MAX_STEPS + 1), side="right")
+        steps = np.where(np.diff(passed), UNSURE, self.places[passed[:-1]])
+        steps[0] = UNSURE  # which also takes what is negative or NaN
+        return steps
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        step = np.fmin(np.fmax(values * (MAX_STEPS / self.edges[-1]), 0), MAX_STEPS - 1).astype(np.intp)
-        passed = self._steps[step]
-        unsure = np.flatnonzero(passed != self._steps[step + 1])
-        passed[unsure] = np.searchsorted(self.edges, values[unsure], side="right")
-        return self.places[passed]
+        with np.errstate(invalid="ignore"):
+            steps = np.multiply(values, MAX_STEPS / self.edges[-1], dtype=float).astype(np.intp)
+        places = self._steps.take(steps, mode="clip")
+        unsure = np.flatnonzero(places == UNSURE)
+        places[unsure] = self.places[np.searchsorted(self.edges, values[unsure], side="right")]
+        return places
 
 
 def channel_finder(file: EventFile, channels: Channels) -> ByNumber | ByEnergy:
@@ -48,10 +56,10 @@ def channel_finder(file: EventFile, channels: Channels) -> ByNumber | ByEnergy:
         return _by_energy(channels, KEV_PER_UNIT.get(str(file.keywords.get("TUNIT SIGNAL")).lower(), 1), 0)
     count, limits = len(channels.numbers), file.limits(file.channel_column)
     if limits and limits[1] - limits[0] + 1 == count:
-        return ByNumber(limits[0], count)
+        return ByNumber(int(limits[0]), count)
     if (file.keywords.get("TELESCOP"), file.channel_column) == ("XMM", "PI"):  # whole eV
         return _by_energy(channels, 1e-3, 0.5)
-    finder = ByNumber(float(channels.numbers.min()), count)
+    finder = ByNumber(int(channels.numbers.min()), count)
     if not _agrees(file, channels, finder):
         raise XsurveyError(
             f"{file.path}: its {file.channel_column} channels are not the {count:,} of {channels.source.name}; "

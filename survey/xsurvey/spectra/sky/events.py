@@ -27,12 +27,12 @@ class Block(Mapping[str, np.ndarray]):
     """Some rows of an event file. Only the columns asked for are read."""
 
     def __init__(self, columns: Mapping[str, FitsArray], rows: slice) -> None:
-        self._columns, self._rows = columns, rows
+        self._columns, self._rows, self._file = columns, rows, columns["channel"].mapped()
         self._read: dict[str, np.ndarray] = {}
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._read:
-            values = self._columns[name][self._rows, 0]
+            values = self._columns[name].read(self._file, (self._rows, 0))
             self._read[name] = values.astype(values.dtype.newbyteorder("="), copy=False)
         return self._read[name]
 

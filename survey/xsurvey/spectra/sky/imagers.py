@@ -11,13 +11,16 @@ from xsurvey.errors import XsurveyError
 from xsurvey.spectra.sky.counting import EventReader, Tally
 from xsurvey.spectra.sky.events import Block, EventFile
 from xsurvey.spectra.sky.field import MAX_PIXELS, Field, footprint
-from xsurvey.spectra.sky.headers import is_simulated
+from xsurvey.spectra.sky.headers import is_simulated, number, pointing
 from xsurvey.spectra.sky.projection import column_wcs
 
 if TYPE_CHECKING:
     from astropy.wcs import WCS
 
-MAX_UNCROPPED = 256  # pixels across
+MAX_UNCROPPED = 512  # pixels across
+MAX_OFFSET = 15 / 3600  # degrees between the files of one pointing
+MAX_ROLL = 1.0
+FARTHEST = 2**30  # pixels
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,24 @@ class ImageReader(EventReader):
     size: float  # of a pixel, in units of X
     window: tuple[int, int, int, int] = (0, 0, 0, 0)  # the map's first row and column, and its shape
 
+    def __post_init__(self) -> None:
+        if max(np.abs(self._span(axis) or 0).max() for axis in "XY") / self.size > FARTHEST:
+            raise XsurveyError(f"{self.file.path}: pixels of {self.size:g} are too small for it; raise --pixel-size")
+        if self._is_whole and self.size % 1:
+            raise XsurveyError(
+                f"{self.file.path}: its X and Y are whole numbers, which pixels of {self.size:g} would share "
+                "unevenly; give a whole --pixel-size"
+            )
+
+    @property
+    def _is_whole(self) -> bool:
+        return "f" not in self.file.columns["X"].dtype and self.file.columns["X"].scale == 1
+
     def _span(self, axis: str) -> tuple[float, float] | None:
         """The edges of the column's range; whole numbers name the middles of pixels."""
         if (limits := self.file.limits(axis)) is None:
             return None
-        margin = 0.5 if "f" not in self.file.columns[axis].dtype or limits[0] == 1 else 0
+        margin = 0.5 if limits[0] == 1 or (self._is_whole and limits[0] % 1 == 0) else 0
         return limits[0] - margin, limits[1] + margin
 
     def _start(self, axis: str) -> float:
@@ -37,16 +53,19 @@ class ImageReader(EventReader):
 
     def _places(self, events: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Rows and columns on the whole grid, and which events have them."""
-        y, x = (np.floor(np.subtract(events[axis], self._start(axis), dtype=float) / self.size) for axis in "YX")
-        placed = np.isfinite(x + y)
+        placed, places = np.True_, []
         for axis in "YX":
-            if span := self._span(axis):
-                placed &= (events[axis] >= span[0]) & (events[axis] < span[1])
-        return y, x, placed
+            low, high = self._span(axis) or (-FARTHEST * self.size, FARTHEST * self.size)
+            placed = placed & (events[axis] >= low) & (events[axis] < high)
+            steps = np.subtract(events[axis], self._start(axis), dtype=float)
+            steps /= self.size
+            with np.errstate(invalid="ignore"):
+                places.append(np.floor(steps, out=steps).astype(np.int32))
+        return places[0], places[1], placed
 
     def keys(self, events: Block) -> np.ndarray:
         (y, x, placed), (top, left, _, width) = self._places(events), self.window
-        return np.where(placed, (y - top) * width + x - left, -1).astype(np.intp)
+        return np.where(placed, (y - top) * width + (x - left), -1)
 
     def survey(self, rows: slice) -> Tally:
         parts, live = [], {good.chip: good.seconds for good in self.file.times}
@@ -54,8 +73,7 @@ class ImageReader(EventReader):
             y, x, placed = self._places(events)
             kept &= placed
             chips = [events["chip"][kept].astype(np.int16)] if len(live) > 1 else []
-            places = (axis[kept].clip(-(2**30), 2**30).astype(np.int32) for axis in (y, x))
-            parts.append((*places, self.in_band[channels[kept]], *chips))
+            parts.append((y[kept], x[kept], self.in_band.take(channels[kept]), *chips))
         if not any(len(part[0]) for part in parts):
             return Tally(0, {})
         y, x, in_band, *chips = map(np.concatenate, zip(*parts, strict=True))
@@ -121,7 +139,9 @@ class ImageReader(EventReader):
         return ImageReader(self.file, self.find_channels, self.in_band, self.size, (top, left, shape[0], shape[1]))
 
 
-def check_same_grid(file: EventFile, first: EventFile) -> None:
+def check_same_pointing(file: EventFile, first: EventFile) -> None:
+    from astropy.coordinates import angular_separation
+
     keys = [f"{key} {axis}" for key in ("TLMIN", "TCRVL", "TCRPX", "TCDLT", "TCROT") for axis in "XY"]
     own, theirs = ([float(events.keywords.get(key, 0)) for key in keys] for events in (file, first))
     if not np.allclose(own, theirs, rtol=1e-7, atol=0):
@@ -129,6 +149,11 @@ def check_same_grid(file: EventFile, first: EventFile) -> None:
             f"{file.path}: its X and Y are not on the grid of {first.path.name}; "
             "map each pointing on its own, or reproject the events first"
         )
+    aims = [pointing(events.keywords) for events in (file, first)]
+    rolls = [number(events.keywords, "ROLL_PNT", "PA_PNT", "PA_NOM") or 0 for events in (file, first)]
+    offset = 0 if None in aims else np.degrees(angular_separation(*np.radians(np.ravel(np.array(aims)))))
+    if offset > MAX_OFFSET or abs(math.remainder(rolls[0] - rolls[1], 360)) > MAX_ROLL:
+        raise XsurveyError(f"{file.path}: points elsewhere than {first.path.name}; map each pointing on its own")
 
 
 def _chip_seconds(events: np.ndarray, seconds: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ class Observation:
 
     def record(self) -> dict[str, Any]:
         screen = self.events[0].screen.record() if self.events else {}
-        return self.options.record() | screen | ({"response_rows": self.table.record()} if self.table.path else {})
+        return self.options.record() | screen | {"response_rows": self.table.record()}
 
 
 def read_sky(
@@ -137,7 +137,7 @@ def _table(
 
 
 def _check_together(events: list[EventFile], responses: Responses) -> None:
-    from xsurvey.spectra.sky.imagers import check_same_grid
+    from xsurvey.spectra.sky.imagers import check_same_pointing
 
     first = events[0]
     given = {"RESPFILE": responses.rmf, "ANCRFILE": responses.arf}
@@ -149,7 +149,7 @@ def _check_together(events: list[EventFile], responses: Responses) -> None:
                 what = f"its {key}" if own != theirs else "its columns"
                 raise XsurveyError(f"{file.path}: differs from {first.path.name} in {what}; map each on its own")
         if file.instrument == "imager":
-            check_same_grid(file, first)
+            check_same_pointing(file, first)
     openings = {file.path: _opening(file) for file in events}
     for earlier, file in combinations(events, 2):
         if file.rows and openings[file.path] == openings[earlier.path]:

@@ -37,7 +37,7 @@ class CubeReader:
 
     def histogram(self, box: Box, bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shape, spectra = extent(self.stack.region), self._spectra(box)
-        own = np.pad(bins, (0, shape[0] * shape[1]), constant_values=-1)[np.ravel_multi_index(np.mgrid[box], shape)]
+        own = bins.take(np.ravel_multi_index(np.mgrid[box], shape), mode="clip")
         present = np.unique(own[own >= 0])
         sums = np.zeros((len(present), spectra.shape[1]))
         for pixel in np.flatnonzero(own >= 0):

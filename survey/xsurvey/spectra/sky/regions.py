@@ -75,6 +75,7 @@ def _shapes(statement: str, frame: str, origin: str) -> list[Any]:
     from regions import Regions
 
     statement = re.sub(r"^rotbox", "box", statement)
+    statement = re.sub(r"^(annulus\s*\([^,]+,[^,]+,)\s*0\.?0*(?=\D?\s*,)", r"\g<1>1e-12", statement)  # it refuses 0
     if re.fullmatch(r"box\s*\(([^,]+,){3}[^,]+\)", statement):  # DS9 lets the angle be left out
         statement = statement[:-1] + ",0)"
     try:
@@ -117,7 +118,7 @@ def _members(region: Region, field: Field) -> np.ndarray:
     if region.shape is None:
         if not field.is_numbered:
             raise XsurveyError(f"{region.origin}: the input has no numbered detector pixels; draw regions in DS9")
-        if region.pixels and max(region.pixels) > max(field.keys.max(), 35) and len(field.keys) <= 36:
+        if region.pixels and max(region.pixels) > max(field.keys.max(), 35):
             raise XsurveyError(f"{region.origin}: the detector has no pixel {max(region.pixels)}; correct the list")
         return np.flatnonzero(np.isin(field.keys, region.pixels))
     from regions import PixCoord, SkyRegion

@@ -47,16 +47,26 @@ def read_good_times(
         if (seconds := stated or exposure) is None:
             raise XsurveyError(f"{path}: has no GTI and no EXPOSURE; give it with --exposure, in seconds")
         return [GoodTimes(np.array([[-np.inf, np.inf]]), check_exposure(seconds, path))]
-    by_chip: dict[int | None, Any] = {chip: hdu for hdu in tables if has_chips and (chip := _chip(hdu)) is not None}
+    by_chip = _by_chip(tables, keywords) if has_chips and len(tables) > 1 else {}
     times = [_good_times(hdu, keywords, chip) for chip, hdu in [*by_chip.items()] or [(None, tables[0])]]
     if not any(good.seconds > 0 for good in times):
         raise XsurveyError(f"{path}: its good time intervals are empty; check how it was filtered")
     return [good for good in times if good.seconds > 0]
 
 
-def _chip(hdu: Any) -> int | None:
-    suffix = re.search(r"\d+$", hdu.name)
-    return hdu.header.get("CCD_ID", suffix and int(suffix[0]))
+def _by_chip(tables: list[Any], keywords: Keywords) -> dict[int | None, Any]:
+    """As the header's data subspace pairs them, since a filtered file may still hold its earlier tables."""
+    named = {str(hdu.header.get("HDUNAME", hdu.name)).upper(): hdu for hdu in tables}
+    filters = {str(value).upper(): key[5:] for key, value in keywords.items() if key.startswith("DSTYP")}
+    time, chip = filters.get("TIME"), filters.get("CCD_ID", filters.get("CCDNR"))
+    by_chip: dict[int | None, Any] = {}
+    for component in ("", *range(2, 100)):
+        chips = re.fullmatch(r"(\d+)(?::(\d+))?", str(keywords.get(f"{component}DSVAL{chip}")))
+        name = str(keywords.get(f"{component}DSREF{time}")).upper().removeprefix(":")
+        if chips and name in named:
+            by_chip |= dict.fromkeys(range(int(chips[1]), min(int(chips[2] or chips[1]), 99) + 1), named[name])
+    labels = ((hdu.header.get("CCD_ID", hdu.name.upper().removeprefix("STDGTI")), hdu) for hdu in tables)
+    return by_chip or {int(label): hdu for label, hdu in labels if str(label).isdigit()}
 
 
 def _good_times(hdu: Any, keywords: Keywords, chip: int | None) -> GoodTimes:

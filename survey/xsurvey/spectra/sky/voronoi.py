@@ -13,8 +13,9 @@ MARGIN = 1.1
 MAX_ROUNDNESS = 0.6  # a bin's radius over that of a disc of its area, less 1
 ITERATIONS = 20
 CANDIDATES = 8  # nearest generators among which a pixel chooses
-MAX_POINTS = 100_000
-BLOCKS_PER_BIN = 50
+MAX_POINTS = 20_000
+BLOCKS_PER_BIN = 100
+ROOMY = 1.2  # mean counts, over the floor, at which few bins fall short
 
 
 class Points(NamedTuple):
@@ -39,6 +40,9 @@ def voronoi_bins(x: np.ndarray, y: np.ndarray, counts: np.ndarray, least: float)
     blocks = _blocks(pixels, least / BLOCKS_PER_BIN) if len(x) > MAX_POINTS else np.arange(len(x))
     points = pixels.joined(blocks)
     labels = _dissolved(points, _relaxed(points, _accreted(points, least)), least)
+    # Ragged bins were shared out, which leaves the rest fuller than they need be.
+    while (finer := _with_more_bins(points, labels, least)).max() > 1.02 * labels.max():
+        labels = finer
     bins = points.joined(labels)
     return np.argsort(np.argsort(-bins.counts / bins.areas, kind="stable"))[labels][blocks]
 
@@ -51,7 +55,7 @@ def _blocks(pixels: Points, most: float) -> np.ndarray:
     """Joins faint pixels in squares of up to `most` counts, so that the work grows with the bins, not the pixels."""
     x, y = (pixels.places - pixels.places.min(axis=0)).round().astype(np.int64).T
     labels, free = np.arange(len(x)), np.arange(len(x))
-    for level in range(6, 0, -1):
+    for level in range(4, 0, -1):
         squares = (y[free] >> level) * ((x.max() >> level) + 1) + (x[free] >> level)
         faint = np.bincount(squares, pixels.counts[free])[squares] <= most
         labels[free[faint]] = labels.max() + 1 + squares[faint]
@@ -111,9 +115,23 @@ def _nearest(bins: Points, places: np.ndarray) -> np.ndarray:
 def _relaxed(points: Points, labels: np.ndarray) -> np.ndarray:
     for _ in range(ITERATIONS):
         labels, before = _renumbered(_nearest(points.joined(labels), points.places)), labels
-        if np.mean(labels != before) < 1e-3:
+        if np.mean(labels != before) < 3e-3:
             break
     return labels
+
+
+def _with_more_bins(points: Points, labels: np.ndarray, least: float) -> np.ndarray:
+    """Halves as many of the fullest bins as the counts allow, across their longer side, and lets all settle."""
+    bins = points.joined(labels)
+    divisible = np.flatnonzero(np.bincount(labels) > 1)
+    spare = int(bins.counts[divisible].sum() / (ROOMY * least)) - len(divisible)
+    if spare < 1:
+        return labels
+    fullest = divisible[np.argsort(-bins.counts[divisible], kind="stable")[:spare]]
+    offsets = points.places - bins.places[labels]
+    longer = np.argmax([np.bincount(labels, axis**2) for axis in offsets.T], axis=0)
+    moved = np.isin(labels, fullest) & (offsets[np.arange(len(labels)), longer[labels]] > 0)
+    return _dissolved(points, _relaxed(points, _renumbered(labels + len(bins.counts) * moved)), least)
 
 
 def _dissolved(points: Points, labels: np.ndarray, least: float) -> np.ndarray:
