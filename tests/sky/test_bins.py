@@ -77,7 +77,7 @@ def test_regions_agree_in_every_frame(binned, imaged, tmp_path):
     for circle, encoding in [
         ("# Region file format: DS9\nglobal color=green\nimage\ncircle(5,6,3.3)\n", "utf-8"),
         ("+CIRCLE(5, 6, 3.3)\r\n", "utf-8-sig"),
-        (f'fk5; circle({ra:.8f},{dec:.8f},6.6") # text={{cœur}}\n', "utf-16"),
+        (f'fk5; circle({ra:.8f},{dec:.8f},6.6") # text={{cœur}}\n', "cp1252"),
     ]:
         maps, bins = binned(imaged, regions=text_file(tmp_path / "a.reg", circle + others, encoding))
         np.testing.assert_array_equal(maps["bin"], expected)
@@ -162,7 +162,7 @@ def test_vignetting_in_each_form(binned, imaged, tmp_path):
 def test_responses_and_exposures_of_pixels(binned, resolve, toy_rmf, tmp_path):
     (other := tmp_path / "autre réponse.rsp").write_bytes(toy_rmf.read_bytes())
     text = f'Pixel; RMF; Exposure\r\n0;{other.name};3000\r\n"1-35";;\r\n;;\r\n'
-    binned(resolve, regions=[[0, 1], [2, 3, 4]], responses=text_file(tmp_path / "a.csv", text, "cp1252"))
+    binned(resolve, regions=[[0, 1], [2, 3, 4]], responses=text_file(tmp_path / "a.csv", text, "utf-8-sig"))
     resolve.unlink()
     mixed, plain = stored_sources(tmp_path / "0.zarr")
     assert {files.rmf.path: share for files, share in mixed.response.parts} == {other: 0.75, toy_rmf: 0.25}

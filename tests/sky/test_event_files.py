@@ -199,6 +199,7 @@ def test_refusals(binned, tmp_path, rng, change, keywords, options, cause):
 def test_a_large_grid_is_cropped(binned, tmp_path, rng):
     events = photons(np.full((6, 9), 5), rng)
     events["X"], events["Y"] = events["X"] + 3000, events["Y"] + 600
+    events = {name: np.append(values, -5 if name == "TIME" else 9) for name, values in events.items()}  # a stray
     maps, _ = binned(write_imaged(tmp_path / "a.evt", events, side=8192), pixel_size=3)
     np.testing.assert_array_equal(maps["pixel_counts"], np.full((2, 3), 45))
     corner = WCS(maps.attrs["wcs"]).pixel_to_world(0, 0)

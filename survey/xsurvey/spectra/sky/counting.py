@@ -66,7 +66,7 @@ class EventReader:
         dtype = np.int32 if (int(bins.max()) + 1) * width < 2**31 else np.int64  # the narrower sorts twice as fast
         places = [np.zeros(0, dtype)]
         for events, kept, channels in self.screened(rows):
-            own = bins.take(np.minimum(self.keys(events), len(bins) - 1))
+            own = bins.take(self.keys(events).clip(-1, len(bins) - 1))
             places.append((own.astype(dtype, copy=False) * width + channels)[kept & (own >= 0)])
         ordered = np.concatenate(places)
         ordered.sort()

@@ -51,11 +51,17 @@ def pixel_area(wcs: "WCS | None") -> float | None:
 
 
 def celestial(header: Any) -> "WCS | None":
+    """The sky axes of a header, or of its text."""
+    if not header:
+        return None
+    from astropy.io.fits import Header
     from astropy.wcs import WCS
 
     with warnings.catch_warnings(action="ignore"):
-        sky = WCS(header).celestial if header else None
-    return sky if sky is not None and sky.has_celestial else None
+        if isinstance(header, str):
+            header = Header.fromstring(header, "\n" if "\n" in header else "")
+        sky = WCS(header).celestial
+    return sky if sky.has_celestial else None
 
 
 def wcs_text(wcs: "WCS | None") -> str | None:

@@ -53,10 +53,10 @@ class ImageReader(EventReader):
 
     def _places(self, events: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Rows and columns on the whole grid, and which events have them."""
-        placed, places = np.True_, []
+        placed, places = np.ones(len(events["X"]), bool), []
         for axis in "YX":
             low, high = self._span(axis) or (-FARTHEST * self.size, FARTHEST * self.size)
-            placed = placed & (events[axis] >= low) & (events[axis] < high)
+            placed &= (events[axis] >= low) & (events[axis] < high)
             steps = np.subtract(events[axis], self._start(axis), dtype=float)
             steps /= self.size
             with np.errstate(invalid="ignore"):

@@ -33,13 +33,9 @@ class Region:
 def read_text(path: Path) -> str:
     if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
         raise XsurveyError(f"{path}: is not a text file of under {MAX_FILE_BYTES // 1024**2} MB; check the path")
-    content = path.read_bytes()
-    try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
+    text = path.read_text("utf-8-sig", errors="replace")
     if "\0" in text or text.startswith("SIMPLE  ="):
-        raise XsurveyError(f"{path}: is not a text file; save it as plain text")
+        raise XsurveyError(f"{path}: is not UTF-8 text; save it as that")
     return text
 
 

@@ -1,7 +1,6 @@
 """The table that gives pixels or bins responses, exposures and backgrounds of their own."""
 
 import csv
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -88,12 +87,10 @@ def read_table(path: Path, default: Default, background: Path | None) -> Table:
 
 
 def _named(table: Path, name: str) -> Path | None:
-    spellings = (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))  # type: ignore[arg-type]
-    paths = [ogip.named_file(table, Path(spelling).expanduser()) for spelling in spellings]
-    for path in paths:
-        if path is None or path.exists():
-            return path
-    raise XsurveyError(f"{paths[0]}: no such file, though {table.name} names it; paths are relative to the table")
+    path = ogip.named_file(table, Path(name).expanduser())
+    if path is not None and not path.exists():
+        raise XsurveyError(f"{path}: no such file, though {table.name} names it; paths are relative to the table")
+    return path
 
 
 def _seconds(path: Path, row: dict[str, str]) -> float:
