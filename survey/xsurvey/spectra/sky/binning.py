@@ -12,7 +12,7 @@ from xsurvey.errors import XsurveyError
 from xsurvey.runtime.job import Done
 from xsurvey.spectra.plan import MAX_SPECTRA
 from xsurvey.spectra.sky import stored
-from xsurvey.spectra.sky.counting import Reader, read_tally
+from xsurvey.spectra.sky.counting import Reader, SavedTally
 from xsurvey.spectra.sky.field import Field, pixel_area, wcs_text
 from xsurvey.spectra.sky.images import mapped_bins, read_bin_map, read_vignetting
 from xsurvey.spectra.sky.options import SkyOptions
@@ -37,7 +37,7 @@ class Binning:
 
 
 def make_bins(task: Binning) -> Done:
-    tallies = [[read_tally(path) for path in own] for own in task.tallies]
+    tallies = [[SavedTally(path) for path in own] for own in task.tallies]
     field: Field = type(task.readers[0]).field(task.readers, tallies)  # type: ignore[attr-defined]
     energies, vignetting = np.ones(1), None
     if task.options.vignetting:

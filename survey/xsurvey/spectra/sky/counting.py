@@ -14,7 +14,7 @@ from xsurvey.runtime.job import Done
 from xsurvey.runtime.partitions import tiles
 from xsurvey.spectra.sky.energies import ByEnergy, ByNumber
 from xsurvey.spectra.sky.events import Block, EventFile
-from xsurvey.spectra.sky.stored import SPECTRA, SPECTRA_CHUNK
+from xsurvey.spectra.sky.stored import SPECTRA
 from xsurvey.store.zarr_store import write_region
 
 ROWS_PER_TASK = 2**22
@@ -87,9 +87,15 @@ def survey(task: Pass) -> Done:
     return Done(tally.events, [task.output])
 
 
-def read_tally(path: Path) -> Tally:
-    with np.load(path) as arrays:
-        return Tally(int(arrays["events"]), dict(arrays))
+@dataclass(frozen=True)
+class SavedTally:
+    """Read an array at a time, since all the tallies of a large file may not fit in memory."""
+
+    path: Path
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        with np.load(self.path) as arrays:
+            return arrays[name]
 
 
 def histogram(task: Pass) -> Done:
@@ -114,13 +120,10 @@ class Gathering(NamedTuple):
 
 def gather(task: Gathering) -> Done:
     """Adds up every part's counts in some of the bins."""
-    files = []
-    for (bins,) in tiles((task.bins,), (SPECTRA_CHUNK,)):
-        start, stop = bins.start * task.channels, bins.stop * task.channels
-        spectra = np.zeros(stop - start, task.dtype)
-        for stem in task.histograms:
-            places, counts = (np.load(file, mmap_mode="r") for file in _histogram_files(stem))
-            own = slice(*np.searchsorted(places, np.array([start, stop]).astype(places.dtype)))
-            spectra[places[own] - start] += counts[own]
-        files += write_region(task.group, (bins,), {SPECTRA: spectra.reshape(-1, task.channels)})
-    return Done(None, files)
+    start, stop = task.bins.start * task.channels, task.bins.stop * task.channels
+    spectra = np.zeros(stop - start, task.dtype)
+    for stem in task.histograms:
+        places, counts = (np.load(file, mmap_mode="r") for file in _histogram_files(stem))
+        own = slice(*np.searchsorted(places, np.array([start, stop]).astype(places.dtype)))
+        spectra[places[own] - start] += counts[own]
+    return Done(None, write_region(task.group, (task.bins,), {SPECTRA: spectra.reshape(-1, task.channels)}))

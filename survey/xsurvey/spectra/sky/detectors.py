@@ -8,7 +8,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.sky import lattice
-from xsurvey.spectra.sky.counting import EventReader, Tally
+from xsurvey.spectra.sky.counting import EventReader, SavedTally, Tally
 from xsurvey.spectra.sky.events import Block
 from xsurvey.spectra.sky.field import HOLE_COUNTS, MAX_PIXELS, Field, footprint
 from xsurvey.spectra.sky.options import MAX_PIXEL_NUMBER
@@ -72,9 +72,9 @@ class DetectorReader(EventReader):
         return None if wcs is None else np.array(wcs.wcs_pix2world(*means, 1))
 
     @staticmethod
-    def field(readers: Sequence["DetectorReader"], tallies: Sequence[list[Tally]]) -> Field:
-        size = max(LAYOUT.size, *(tally.arrays["sums"].shape[1] for own in tallies for tally in own))
-        sums = np.array([sum(_widened(tally.arrays["sums"], size) for tally in own) for own in tallies])
+    def field(readers: Sequence["DetectorReader"], tallies: Sequence[list[SavedTally]]) -> Field:
+        size = max(LAYOUT.size, *(tally["sums"].shape[1] for own in tallies for tally in own))
+        sums = np.array([sum(_widened(tally["sums"], size) for tally in own) for own in tallies])
         file, seconds = readers[0].file, sum(reader.file.seconds for reader in readers)
         plane, found = _sky_positions(readers, sums)
         kept, counts, placed, _, _, *inside = sums.sum(axis=0)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.spectra.sky.counting import EventReader, Tally
+from xsurvey.spectra.sky.counting import EventReader, SavedTally, Tally
 from xsurvey.spectra.sky.events import Block, EventFile
 from xsurvey.spectra.sky.field import MAX_PIXELS, Field, footprint
 from xsurvey.spectra.sky.headers import is_simulated, number, pointing
@@ -98,13 +98,13 @@ class ImageReader(EventReader):
             )
         return height, width
 
-    def _window(self, tallies: list[Tally]) -> tuple[np.ndarray, tuple[int, int]]:
+    def _window(self, tallies: list[SavedTally]) -> tuple[np.ndarray, tuple[int, int]]:
         spans = [span for axis in "YX" if (span := self._span(axis))]
         whole = np.ceil(np.diff(spans).ravel() / self.size - 1e-9).astype(int) if len(spans) == 2 else None
         if whole is not None and whole.max() <= MAX_UNCROPPED:
             return np.zeros(2, int), (whole[0], whole[1])
-        low = np.min([tally.arrays["places"].min(axis=1) for tally in tallies], axis=0).astype(int)
-        high = np.max([tally.arrays["places"].max(axis=1) for tally in tallies], axis=0).astype(int) + 1
+        low = np.min([tally["places"].min(axis=1) for tally in tallies], axis=0).astype(int)
+        high = np.max([tally["places"].max(axis=1) for tally in tallies], axis=0).astype(int) + 1
         return low, self._checked_shape(low, high)
 
     def _back_scale(self) -> float:
@@ -117,14 +117,14 @@ class ImageReader(EventReader):
         return self.size**2 / ((across[1] - across[0]) * (up[1] - up[0]))
 
     @staticmethod
-    def field(readers: Sequence["ImageReader"], tallies: Sequence[list[Tally]]) -> Field:
-        first, tallies = readers[0], [[tally for tally in own if tally.events] for own in tallies]
+    def field(readers: Sequence["ImageReader"], tallies: Sequence[list[SavedTally]]) -> Field:
+        first, tallies = readers[0], [[tally for tally in own if tally["events"]] for own in tallies]
         low, shape = first._window([tally for own in tallies for tally in own])
         events, counts, seconds = np.zeros((3, *shape))
         for reader, own in zip(readers, tallies, strict=True):
             sums = np.zeros((2 + (len(reader.file.times) > 1), *shape))
             for tally in own:
-                sums[:, *(tally.arrays["places"] - low[:, None])] += tally.arrays["sums"]
+                sums[:, *(tally["places"] - low[:, None])] += tally["sums"]
             events, counts = events + sums[0], counts + sums[1]
             seconds += _chip_seconds(sums[0], sums[2]) if len(sums) > 2 and own else reader.file.seconds
         y, x = np.array([first._start("Y"), first._start("X")]) + (low + 0.5) * first.size

@@ -40,6 +40,15 @@ class Observation:
     pointing: tuple[float, float] | None
     barycentric: float | None
 
+    def __post_init__(self) -> None:
+        """Reads the other files too, so that a mistake in one shows before any work is done."""
+        if self.options.regions is not None:
+            read_regions(self.options.regions)
+        if self.options.bin_map:
+            read_bin_map(self.options.bin_map.path)
+        if self.options.vignetting:
+            read_vignetting(self.options.vignetting.path, self.pointing)
+
     def readers(self, band: Span) -> list[Any]:
         from xsurvey.spectra.sky.detectors import DetectorReader
         from xsurvey.spectra.sky.energies import channel_finder
@@ -78,9 +87,8 @@ def read_sky(
         links = [ogip.named_file(path, events[0].keywords.get(key)) for key in ogip.LINKS]
         table = _table(path, options, responses, *links)
         velocity = _mean_velocity(events) if barycentric else None
-        return [], _observation(
-            path, events, None, options, table, responses, headers.pointing(events[0].keywords), velocity
-        )
+        pointing = headers.pointing(events[0].keywords)
+        return [], Observation(path, events, None, options, table, _channels(table, responses), pointing, velocity)
     if not options.record():
         return read_inputs(files, responses, exposure, scratch, barycentric), None
     options.refuse(EVENT_OPTIONS, path, "is not an event file")
@@ -94,29 +102,8 @@ def read_sky(
     if np.prod(extent(cube.region)) > MAX_PIXELS:
         raise XsurveyError(f"{path}: has more than the limit of {MAX_PIXELS:,} pixels; split the cube")
     table = _table(path, options, responses, cube.rmf, cube.arf, cube.background)
-    observation = _observation(path, [], cube, options, table, responses, cube.pointing, cube.barycentric)
-    cube.columns(observation.channels, np.zeros(1, int))
-    return [], observation
-
-
-def _observation(
-    path: Path,
-    events: list[EventFile],
-    cube: Stack | None,
-    options: SkyOptions,
-    table: Table,
-    responses: Responses,
-    pointing: tuple[float, float] | None,
-    velocity: float | None,
-) -> Observation:
-    """Reads the other files too, so that a mistake in one shows before any work is done."""
-    if options.regions is not None:
-        read_regions(options.regions)
-    if options.bin_map:
-        read_bin_map(options.bin_map.path)
-    if options.vignetting:
-        read_vignetting(options.vignetting.path, pointing)
-    return Observation(path, events, cube, options, table, _channels(table, responses), pointing, velocity)
+    cube.columns(channels := _channels(table, responses), np.zeros(1, int))  # refuses another response's channels
+    return [], Observation(path, [], cube, options, table, channels, cube.pointing, cube.barycentric)
 
 
 def _channels(table: Table, responses: Responses) -> Channels:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xsurvey.runtime.partitions import Box, extent, grown, tiles
-from xsurvey.spectra.sky.counting import Tally
+from xsurvey.spectra.sky.counting import SavedTally, Tally
 from xsurvey.spectra.sky.field import Field, celestial, footprint
 from xsurvey.spectra.stack import Stack
 
@@ -46,10 +46,10 @@ class CubeReader:
         return present[rows].astype(np.int64) * spectra.shape[1] + channels, sums[rows, channels]
 
     @staticmethod
-    def field(readers: Sequence["CubeReader"], tallies: Sequence[list[Tally]]) -> Field:
+    def field(readers: Sequence["CubeReader"], tallies: Sequence[list[SavedTally]]) -> Field:
         stack = readers[0].stack
         counts = np.zeros(extent(stack.region))
         for box, tally in zip(readers[0].parts(), tallies[0], strict=True):
-            counts[box] = tally.arrays["counts"]
+            counts[box] = tally["counts"]
         inside = footprint(np.nan_to_num(counts)) & np.isfinite(counts)
         return Field.of_grid(inside, counts, stack.exposure, wcs=celestial(stack.wcs), back_scale=stack.back_scale)  # type: ignore[arg-type]

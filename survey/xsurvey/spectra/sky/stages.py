@@ -20,7 +20,7 @@ from xsurvey.store import zarr_store
 from xsurvey.store.workspace import Workspace
 
 PACKAGE = "xsurvey.spectra.sky"
-BINS_PER_TASK = 16 * stored.SPECTRA_CHUNK
+BINS_PER_TASK = 8 * stored.SPECTRA_CHUNK
 
 
 @dataclass
