@@ -102,6 +102,8 @@ def test_lists_of_detector_pixels(binned, resolve, tmp_path):
     [
         ("image\ncircle(5,5,3)\ncircle(7,5,3)", r"line 3: shares \d+ pixels with line 2"),
         ("image\ncircle(500,5,3)", "line 2: holds the centre of no pixel"),
+        ("fk5\ncircle(330,-30,1)", "line 2: holds the centre of no pixel"),
+        ("linear\ncircle(5,5,3)", "line 1"),
         ("image\npanda(5,5,0,360,4,0,3,1)", "line 2: .* is not a circle"),
         ("image\ncircle(5,5)", "line 2: .* is not a circle"),
         ("image\n-circle(5,5,2)", "no region to fit"),

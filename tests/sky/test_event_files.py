@@ -105,7 +105,7 @@ def test_resolve_screen(binned, tmp_path, options, passing):
 
 
 @pytest.mark.parametrize(
-    ("is_hexagonal", "brightness", "roll", "dec"), [(False, 6, 25, -60.0), (False, 40, 0, 0.0), (True, 100, 10, 20.0)]
+    ("is_hexagonal", "brightness", "roll", "dec"), [(False, 2, 25, -60.0), (False, 40, 0, 0.0), (True, 100, 10, 20.0)]
 )
 def test_sixte_layouts(binned, tmp_path, rng, is_hexagonal, brightness, roll, dec):
     rows, columns = np.mgrid[-25:26, -25:26].reshape(2, -1)
@@ -122,7 +122,9 @@ def test_sixte_layouts(binned, tmp_path, rng, is_hexagonal, brightness, roll, de
     counts = np.bincount(pixels[grading > 0] + 1)
     np.testing.assert_array_equal(bins["spectra"].sum("channel"), counts[counts > 0])
     x, y = places_on_map(maps, *wcs.wcs_pix2world(centres.real, centres.imag, 0)).round().astype(int)
-    np.testing.assert_array_equal(maps["bin"].values[y, x][bins["bin"] - 1], bins["bin"])
+    in_place = maps["bin"].values[y, x][bins["bin"] - 1] == bins["bin"]
+    assert in_place[counts[counts > 0] > 3].all()
+    assert in_place.mean() > 0.98  # a lone event may lie on the very edge of its pixel
     area = 25 / 3600 * (np.sqrt(3) / 2 if is_hexagonal else 1)
     np.testing.assert_allclose(bins["sky_area"], area, rtol=0.04 if is_hexagonal else 0.005)
 

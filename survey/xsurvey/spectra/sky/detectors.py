@@ -120,7 +120,7 @@ def _sky_positions(readers: Sequence[DetectorReader], sums: np.ndarray) -> tuple
 
 def _known_field(events: np.ndarray) -> Field:
     """A pixel without events among busy ones was filtered out before."""
-    inside = (events[LAYOUT] > 0) | (np.median(events[LAYOUT]) < HOLE_COUNTS / 3)
+    inside = (events[LAYOUT] > 0) | (np.median(events[events > 0]) < HOLE_COUNTS / 3)
     field = Field.of_grid(inside, events[LAYOUT], 0.0, wcs=None, is_numbered=True, back_scale=BACK_SCALE)
     return replace(field, keys=LAYOUT[inside])
 
@@ -139,7 +139,7 @@ def _irregular_field(numbers: np.ndarray, found: np.ndarray, events: np.ndarray)
     """Each place on a finer map shows the nearest pixel."""
     from scipy.spatial import KDTree
 
-    places = found * FINENESS / np.abs(lattice.neighbour_steps(found, events)).mean()
+    places = found * FINENESS / lattice.spacing(found, events)
     places += complex(FINENESS // 2 - places.real.min(), FINENESS // 2 - places.imag.min())
     y, x = np.indices(_checked_shape(places + FINENESS // 2 * (1 + 1j)))
     tree = KDTree(lattice.as_pairs(places))

@@ -16,7 +16,7 @@ from xsurvey.spectra.sky.options import numbers
 from xsurvey.store.provenance import InputFile
 
 FRAMES = {"physical", "detector", "image", "icrs", "fk5", "j2000", "fk4", "b1950", "galactic", "ecliptic"}
-MARKS = ("point", "line", "text", "vector", "ruler", "compass", "projection", "global", "composite")  # with no inside
+MARKS = re.compile(r"\b(point|line|text|vector|ruler|compass|projection|global|composite)\b")  # with no inside
 MAX_FILE_BYTES = 16 * 1024**2
 
 
@@ -59,7 +59,7 @@ def _read_file(path: Path) -> Iterator[Region]:
                 frame = statement
             elif statement[0].isdigit():
                 yield Region(origin, numbers(statement, origin))
-            elif not statement.lstrip("+-").startswith(MARKS):
+            elif not MARKS.search(statement):
                 name = re.search(r"""\btext\s*=\s*[{"'](.+?)[}"']""", properties)
                 is_excluded = statement[0] in "-!" or bool(re.search(r"\binclude\s*=\s*0", properties))
                 for ring, shape in enumerate(_shapes(statement.lstrip("+-! "), frame, origin)):
@@ -127,7 +127,10 @@ def _members(region: Region, field: Field) -> np.ndarray:
     elif region.frame != "image":
         left, bottom, step = field.physical
         x, y = left - 1 + x * step, bottom - 1 + y * step
-    low_x, high_x, low_y, high_y = shape.bounding_box.extent
+    try:
+        low_x, high_x, low_y, high_y = shape.bounding_box.extent
+    except ValueError:  # NaN, as on the far side of the sky
+        return np.zeros(0, int)
     near = np.flatnonzero((x >= low_x) & (x <= high_x) & (y >= low_y) & (y <= high_y))
     # The nudge gives a centre on the border of two regions to just one.
     return near[shape.contains(PixCoord(x[near] + 1e-7, y[near] + 2e-7))]
