@@ -9,6 +9,7 @@ import observed
 import toy
 from observed import RESOLVE, SECONDS
 from xsurvey import XsurveyError
+from xsurvey.spectra.instruments import gaussian_response, write_response
 from xsurvey.spectra.sky.field import footprint
 from xsurvey.spectra.sky.stored import stored_sources
 from xsurvey.spectra.sky.voronoi import voronoi_bins
@@ -185,9 +186,12 @@ def test_responses_and_exposures_of_pixels(binned, resolve, toy_rmf, tmp_path):
         ("pixel,exposure\n0,1,000", "does not fit the header"),
         ("bin,exposure\n0,long", "not an exposure"),
         ("bin,arf\n0,lost.arf", "lost.arf: no such file, though a.csv names it"),
-        ("pixel,background\n0,a.csv\n1,", "different backgrounds"),
+        ("pixel,rmf\n0,\n1,coarse.rsp", "have different channels"),
+        ("pixel,background\n0,b.pha\n1,", "different backgrounds"),
     ],
 )
 def test_bad_tables(binned, resolve, tmp_path, text, cause):
+    write_response(tmp_path / "coarse.rsp", gaussian_response(toy.EDGES[::20], np.full(100, 0.1), np.full(100, 9), "A"))
+    toy.write_pha(tmp_path / "b.pha", {"COUNTS": np.ones(toy.CHANNELS, int)})
     with pytest.raises(XsurveyError, match=cause):
         binned(resolve, regions=[[0, 1]], responses=text_file(tmp_path / "a.csv", text))

@@ -158,6 +158,17 @@ def test_files_of_one_pointing_combine(binned, resolve, tmp_path, rng):
     np.testing.assert_allclose(both["exposure"], SECONDS + 3000)
 
 
+def test_barycentric_terms_are_weighted_by_exposure(binned, tmp_path, rng):
+    def observed_on(day, seconds):
+        keywords = {"MJDREF": day, "TSTART": 0, "TSTOP": seconds, "gti": [good_times([(0, seconds)])]}
+        return write_imaged(tmp_path / f"{day}.evt", photons(np.full((4, 4), 9), rng), **keywords)
+
+    may, november = observed_on(60440, 1000), observed_on(60623, 3000)
+    first, second, both = (binned(paths, z0=0)[1].attrs["barycentric"] for paths in (may, november, [may, november]))
+    assert (first, second) == pytest.approx((-28, 29), abs=1)  # 17 degrees off the ecliptic, near quadrature
+    assert both == pytest.approx((first + 3 * second) / 4)
+
+
 def test_files_that_do_not_belong_together(binned, resolve, imaged, tmp_path, rng):
     (copy := tmp_path / "copy.evt.gz").write_bytes(gzip.compress(resolve.read_bytes()))
     moved = observed.write_resolve(tmp_path / "b.evt", observed.resolve_events(np.full((6, 6), 50), rng, shift=1))

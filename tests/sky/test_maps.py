@@ -1,6 +1,7 @@
 """From events to maps, whole."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import observed
 import toy
 import xsurvey
 from command import succeeds
+from xsurvey.spectra.instruments import write_response
 from xsurvey.spectra.sky import counting
 
 Y, X = np.indices((16, 16))
@@ -41,10 +43,19 @@ def test_maps_recover_the_truth(field):
     np.testing.assert_array_equal(maps["status"].values == xsurvey.Status.EMPTY, ~LIT)
     assert np.isnan(maps["kT"].values[~LIT]).all()
     assert (maps["bin"].values[~LIT] == -1).all()
-    for name, truth in (("kT", KT),):
+    for name, truth in (("kT", KT), ("norm", NORM)):
         pulls = ((maps[name] - truth) / maps[f"{name}_err"]).values[LIT]
         assert np.abs(pulls).max() < 3.5
         assert np.median((maps[f"{name}_err"] / maps[name]).values[LIT]) < 0.1
+
+
+def test_each_bin_is_fitted_with_its_own_response_and_exposure(field, tmp_path):
+    folder, options, maps = field
+    plain = toy.response()
+    write_response(tmp_path / "double.rsp", replace(plain, matrix=2 * plain.matrix))
+    (tmp_path / "a.csv").write_text(f"bin,rmf,exposure\n0-7,double.rsp,\n8-15,,{observed.SECONDS / 4}\n")
+    scaled = xsurvey.map_spectra(folder / "a.evt", tmp_path / "a.zarr", responses=tmp_path / "a.csv", **options)
+    np.testing.assert_allclose(scaled["norm"], maps["norm"] * np.where(Y < 8, 0.5, 4), rtol=0.005)
 
 
 def test_the_command_on_several_workers_and_tasks(field, tmp_path, monkeypatch):

@@ -68,7 +68,7 @@ class Observation:
 
     def record(self) -> dict[str, Any]:
         screen = self.events[0].screen.record() if self.events else {}
-        return self.options.record() | screen | {"response_rows": self.table.record()}
+        return self.options.record() | screen
 
 
 def read_sky(
@@ -107,7 +107,11 @@ def read_sky(
 
 
 def _channels(table: Table, responses: Responses) -> Channels:
-    return responses.channels[responses.blend([(table.rows[0].response, 1.0)]).reference]
+    references = {responses.blend([(row.response, 1.0)]).reference: row.response.rmf.path for row in table.rows}
+    if len(references) > 1:
+        one, other, *_ = (path.name for path in references.values())
+        raise XsurveyError(f"{table.path}: {one} and {other} have different channels; make all the RMFs alike")
+    return responses.channels[next(iter(references))]
 
 
 def _table(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,12 +46,6 @@ class Table:
                 f"{self.path}: has no row for {self.key} {missing[0]}; add one, with empty cells if need be"
             )
         return np.array([self.places.get(number, 0) for number in distinct.tolist()])[inverse]
-
-    def record(self) -> list[dict[str, Any]]:
-        """Of the files that it names. The input's own BACKFILE need not exist."""
-        backgrounds = {row.background for row in self.rows if row.background and row.background.exists()}
-        records = {path: {"background": InputFile.at(path).record()} for path in backgrounds}
-        return [row.response.record() | records.get(row.background, {}) for row in self.rows]  # type: ignore[arg-type]
 
 
 def read_table(path: Path, default: Default, background: Path | None) -> Table:
