@@ -73,7 +73,8 @@ def show_events_summary(store: Path, summary: dict[str, Any]) -> None:
         f"{store}: {summary['n_events']:,} events in {summary['frames']:,} frames; "
         f"{summary['n_valid']:,} are valid, and {summary['method']} keeps {summary['n_kept']:,}"
     )
-    print(f"  p_cosmic <= {summary['threshold']:.4g} costs {summary['xray_loss']:.2%} of true X-rays")
+    loss = f"{summary['xray_loss']:.2%} +- {summary['xray_loss_error']:.2%}"
+    print(f"  p_cosmic <= {summary['threshold']:.4g} costs {loss} of true X-rays")
     if summary.get("frame_time_assumed"):
         print(f"  the input gives no frame time, so {summary['frame_time']:g} s is assumed; see --frame-time")
     if "read_noise_kev" in summary:

@@ -75,5 +75,5 @@ def _copies(scene: Scene, host: np.ndarray, frames: int, random: np.random.Gener
     number = random.permutation(int(opens.sum()))
     copy, copied = number[np.cumsum(opens) - 1], host[opens][np.argsort(number)]
     sizes = np.bincount(scene.pixels.frame, minlength=frames + 1)[copied]
-    fit = max(int(np.searchsorted(np.cumsum(sizes), MOST_PIXELS)), 1)
+    fit = max(int(np.searchsorted(np.cumsum(sizes), max(MOST_PIXELS, 2 * len(scene.pixels.x)))), 1)
     return order[copy < fit], copy[copy < fit], copied[:fit]

@@ -12,6 +12,12 @@ from pydantic import BaseModel, ValidationError
 from xsurvey.errors import XsurveyError
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
+HINTS = {
+    r"[\\\u2018-\u201d]": "use straight quotes round text, and / in paths",
+    r"[^\S \t]": "it has a no-break or other special space, so type its spaces again",
+    r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",
+    r"=\s*[A-Za-z]": "put quotes round text",
+}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -24,10 +30,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise XsurveyError(f"{path}: is not UTF-8 text; save it again as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        hint = (
-            "use straight quotes round text, and / in paths" if re.search(r"[\\\u2018-\u201d]", text) else "correct it"
-        )
-        raise XsurveyError(f"{path}: is not valid TOML: {error}; {hint}") from error
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1][:100] if number else ""
+        hints = [hint for pattern, hint in HINTS.items() if re.search(pattern, line)] or ["correct it"]
+        raise XsurveyError(f"{path}: is not valid TOML: {error}{f' in {line!r}' * bool(line)}; {hints[0]}") from error
 
 
 def _lowered(value: Any, path: Path) -> Any:
