@@ -4,6 +4,7 @@ python benchmarks/frames.py [--cores 2] [--frames 1000000] [--dense-frames 10000
 """
 
 import argparse
+import gzip
 import shutil
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -62,12 +63,22 @@ def main(folder, cores, frames, dense_frames):
     for method, count in (("context", frames), ("cascade", frames // 10)):
         xsurvey("simulate", "-n", count, "-o", folder / "pixels.fits")
         report(f"pixel list, {method}", count, filtering(folder / "pixels.fits", "--method", method))
+    crowded = ("--particle-rate", 30, "--xray-rate", 100, "--source", "200,200,20", "--psf", 8, "--diffusion", 0.1)
+    xsurvey("simulate", "-n", frames // 200, *crowded, "-o", folder / "pixels.fits")
+    report("crowded list, context", frames // 200, filtering(folder / "pixels.fits"))
+
+    def against_ndimage(label, path, count):
+        ours = report(f"{label}, context", count, filtering(path, "--gain", GAIN))
+        runs = [timed("--cores", cores, "--peer", path, program=[__file__]) for _ in range(2)]
+        print(f"{ours / report(f'{label}, ndimage', count, runs):.1f} times scipy.ndimage on {cores} cores")
+
     cube = folder / "cube.fits"
-    xsurvey("simulate", "-n", dense_frames, "--gain", GAIN, "--noise", 3, "--diffusion", 0.1, "-o", cube)
-    ours = report("dense 512x512, context", dense_frames, filtering(cube, "--gain", GAIN))
-    runs = [timed("--cores", cores, "--peer", cube, program=[__file__]) for _ in range(2)]
-    peer = report("dense 512x512, ndimage", dense_frames, runs)
-    print(f"Dense frames: {ours / peer:.1f} times scipy.ndimage on {cores} cores")
+    for count in (dense_frames, dense_frames // 10):
+        xsurvey("simulate", "-n", count, "--gain", GAIN, "--noise", 3, "--diffusion", 0.1, "-o", cube)
+        against_ndimage("dense 512x512", cube, count)
+    with cube.open("rb") as plain, gzip.open(folder / "cube.fits.gz", "wb", 1) as packed:
+        shutil.copyfileobj(plain, packed)
+    against_ndimage("gzipped", folder / "cube.fits.gz", count)
 
 
 if __name__ == "__main__":

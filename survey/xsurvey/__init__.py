@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from xsurvey.frames.pipeline import filter_frames as filter_frames
     from xsurvey.frames.simulate import simulate_frames as simulate_frames
     from xsurvey.frames.train import train_filter as train_filter
+    from xsurvey.results.export import export_store as export_store
+    from xsurvey.results.figures import plot_bin as plot_bin
+    from xsurvey.results.figures import plot_events as plot_events
+    from xsurvey.results.figures import plot_map as plot_map
+    from xsurvey.results.figures import write_figure as write_figure
+    from xsurvey.results.report import write_report as write_report
     from xsurvey.spectra.pipeline import map_spectra as map_spectra
     from xsurvey.spectra.simulate import expected_counts as expected_counts
     from xsurvey.spectra.simulate import simulate_spectra as simulate_spectra
@@ -24,8 +30,12 @@ _MODULES = {
     "Status": "spectra.variables",
     "evaluate_filters": "frames.evaluate",
     "expected_counts": "spectra.simulate",
+    "export_store": "results.export",
     "filter_frames": "frames.pipeline",
     "map_spectra": "spectra.pipeline",
+    "plot_bin": "results.figures",
+    "plot_events": "results.figures",
+    "plot_map": "results.figures",
     "run_survey": "survey",
     "simulate_frames": "frames.simulate",
     "simulate_particles": "frames.particles",
@@ -33,6 +43,8 @@ _MODULES = {
     "store_status": "store.health",
     "train_filter": "frames.train",
     "train_network": "spectra.train",
+    "write_figure": "results.figures",
+    "write_report": "results.report",
 }
 __all__ = ["XsurveyError"]
 __all__ += _MODULES

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from xsurvey.cli import demo, frames, networks, spectra, survey
+from xsurvey.cli import demo, frames, networks, results, spectra, survey
 from xsurvey.errors import XsurveyError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,8 @@ app.add_typer(spectra.app, name="spectra")
 app.add_typer(frames.app, name="frames")
 for command in (demo.demo, survey.init, survey.run, survey.submit, survey.status):
     app.command()(command)
+for view in (results.report, results.plot, results.export):
+    app.command()(view)
 
 
 def _show_version(asked: bool) -> None:

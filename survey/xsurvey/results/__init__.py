@@ -1,0 +1,1 @@
+"""Finished stores as pages, figures and FITS files."""

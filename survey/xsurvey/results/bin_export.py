@@ -1,0 +1,121 @@
+"""One bin as the files that XSPEC needs to fit it again."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+
+from xsurvey.errors import XsurveyError
+from xsurvey.results import ogip_files
+from xsurvey.results.fits_output import CREATOR, primary
+from xsurvey.results.maps import Maps
+from xsurvey.results.xspec_script import PLAIN_NAME, script
+from xsurvey.spectra.review import OgipBin, Review
+from xsurvey.store.output import made_by, staged
+from xsurvey.store.provenance import InputFile
+
+MODEL_BACKGROUND = "the fitted background, as if from a very long exposure"
+
+
+class _Bundle:
+    """Files that appear together, named after the spectrum."""
+
+    def __init__(self, maps: Maps, spectrum: Path, overwrite: bool, stack: ExitStack) -> None:
+        self.maps, self.spectrum, self.overwrite, self.stack = maps, spectrum, overwrite, stack
+        self.notes: dict[Path, str] = {}
+
+    def draft(self, ending: str, note: str, is_ours: Callable[[Path], bool] | None = None) -> tuple[str, Path]:
+        path = self.spectrum.with_name(self.spectrum.stem + ending)
+        self.notes[path] = note
+        return path.name, self.stack.enter_context(staged(path, self.overwrite, is_ours or made_by(CREATOR)))
+
+    def write(self, ending: str, note: str, *hdus: Any) -> str:
+        name, draft = self.draft(ending, note)
+        fits.HDUList([primary(self.maps.result), *hdus]).writeto(draft, checksum=True)
+        return name
+
+    def refer(self, path: Path | None, ending: str) -> str:
+        """Responses are large, so one is copied only if XSPEC could not read its path."""
+        if path is None:
+            return "none"
+        folder, path = self.spectrum.parent.resolve(), path.parent.resolve() / path.name
+        link = str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+        if PLAIN_NAME.fullmatch(link):
+            return link
+        ending += ".gz" * (path.suffix == ".gz")
+        name, draft = self.draft(ending, f"a copy of {path}", partial(_are_equal, path))
+        shutil.copyfile(path, draft)
+        return name
+
+
+def _are_equal(one: Path, other: Path) -> bool:
+    return InputFile.at(one).fingerprint == InputFile.at(other).fingerprint
+
+
+def write_bin(maps: Maps, number: int, output: Path, overwrite: bool) -> dict[Path, str]:
+    row = maps.row_of(number)
+    if not PLAIN_NAME.fullmatch(output.name):
+        raise XsurveyError(f"{output}: XSPEC cannot read such a name; use only A-Z, digits, '_', '-' and '.'")
+    review, settings = Review(maps.result.path), maps.attrs["settings"]
+    data, fit = review.ogip(number), {str(name): float(values[row]) for name, values in maps.bins.items()}
+    if not any(record["arf"] for record in maps.attrs["responses"]):
+        data = _without_flat_area(data)
+    channels = data.channels
+    is_fitted = np.isin(np.arange(len(data.counts)), channels.in_band(tuple(settings["band"])))
+    with ExitStack() as stack:
+        files = _Bundle(maps, output, overwrite, stack)
+        links = _responses(files, data) | _background(files, data)
+        hdu = ogip_files.spectrum(
+            channels,
+            data.counts,
+            data.area_scale,
+            np.ones(len(data.counts)),
+            EXPOSURE=data.exposure,
+            BIN=number,
+            **links,
+        )
+        files.write(output.suffix, f"the spectrum of bin {number}", hdu)
+        name = output.with_suffix(".xcm").name
+        _, draft = files.draft(".xcm", f"loads it with the best fit; in that folder, run: xspec - {name}")
+        draft.write_text(script(output.name, is_fitted, settings, review.xspec_model(number), fit))
+    return files.notes
+
+
+def _without_flat_area(data: OgipBin) -> OgipBin:
+    """Beside an RMF that holds the area, an ARF is only a factor, and its size belongs in AREASCAL."""
+    if not isinstance(data.arf, tuple):
+        return data
+    bins, factors = data.arf
+    arf = None if np.allclose(factors, factors.max()) else (bins, factors / factors.max())
+    return data._replace(arf=arf, area_scale=data.area_scale * factors.max())
+
+
+def _responses(files: _Bundle, data: OgipBin) -> dict[str, str]:
+    if not isinstance(data.rmf, Path):
+        factors = data.arf[1] if isinstance(data.arf, tuple) else np.ones(len(data.rmf.energy_bins))
+        hdus = ogip_files.whole_response(data.channels, data.rmf, factors)
+        return {"RESPFILE": files.write(".rsp", "the response of its pixels together", *hdus)}
+    if isinstance(data.arf, tuple):
+        arf = files.write(
+            ".arf", "the area of its pixels together", ogip_files.effective_area(data.channels, *data.arf)
+        )
+    else:
+        arf = files.refer(data.arf, ".arf")
+    return {"RESPFILE": files.refer(data.rmf, ".rmf"), "ANCRFILE": arf}
+
+
+def _background(files: _Bundle, data: OgipBin) -> dict[str, str]:
+    if data.background is None:
+        return {}
+    counts, scale = data.background
+    if data.background_is_model:  # whole counts, for the W-statistic, with none lost where there are few
+        counts = np.diff(np.rint(np.cumsum(np.nan_to_num(counts))), prepend=0)
+    hdu = ogip_files.spectrum(data.channels, counts, data.area_scale, 1 / scale, EXPOSURE=data.exposure, HDUCLAS2="BKG")
+    return {
+        "BACKFILE": files.write("_bkg.pha", MODEL_BACKGROUND if data.background_is_model else "its background", hdu)
+    }

@@ -1,0 +1,115 @@
+"""Kept events as an OGIP event file, written a block at a time, with their good times and efficiency."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+
+from xsurvey.results.events import Events
+from xsurvey.results.fits_output import opened, plain, primary, provenance
+
+# The store's variable, and the FITS column, format and unit that it becomes.
+COLUMNS = [
+    ("time", "TIME", "D", "s"),
+    ("frame", "FRAME", "K", None),
+    ("x", "RAWX", "I", "pixel"),
+    ("y", "RAWY", "I", "pixel"),
+    ("x", "X", "I", "pixel"),
+    ("y", "Y", "I", "pixel"),
+    ("energy", "ENERGY", "E", "keV"),
+    ("grade", "GRADE", "I", None),
+    ("pattern", "PATTERN", "I", None),
+    ("p_cosmic", "P_COSMIC", "E", None),
+]
+
+
+def write_events(events: Events, output: Path, overwrite: bool) -> int:
+    """Returns the number of events."""
+    with opened(output, overwrite) as file:
+        first, table = primary(events.result), _empty_table(events)
+        row = table.columns.dtype.newbyteorder(">")
+        table.header["NAXIS2"] = count = sum(int(block["keep"].sum()) for block in events.blocks())
+        first.header.update(_timing(events))
+        file.write((first.header.tostring() + table.header.tostring()).encode())
+        for block in events.blocks("time", "frame", "x", "y", "energy", "grade", "pattern"):
+            kept = np.flatnonzero(block.pop("keep"))
+            rows, values = np.empty(len(kept), row), {name: column.take(kept) for name, column in block.items()}
+            for variable, name, *_ in COLUMNS:
+                rows[name] = values[variable] + 1 if name in ("X", "Y") else values[variable]
+            file.write(rows.view(np.uint8).data)
+        file.write(bytes(-count * row.itemsize % 2880))
+        # Astropy writes extensions only after a primary HDU, which is one block long.
+        rest = [fits.PrimaryHDU(), _good_times(events), *_efficiency(events), provenance(events.result)]
+        fits.HDUList(rest).writeto(buffer := io.BytesIO())
+        file.write(buffer.getbuffer()[2880:])
+    return count
+
+
+def _timing(events: Events) -> dict[str, Any]:
+    times, exposure = events.good_times, events.attrs["exposure"]
+    start, stop = (times[0, 0], times[-1, 1]) if len(times) else (0, 0)
+    on_time = float(np.diff(times).sum())
+    observation = {
+        key: plain(value) if isinstance(value, str) else value
+        for key, value in events.attrs.get("observation", {}).items()
+    }
+    return {
+        "TELESCOP": "UNKNOWN",
+        "INSTRUME": "UNKNOWN",
+        **observation,
+        "TIMEUNIT": "s",
+        "TSTART": float(start),
+        "TSTOP": float(stop),
+        "TIMEDEL": (events.attrs["frame_time"], "[s] between frames"),
+        "TIMEPIXR": (0.0, "TIME is taken as the start of its frame"),
+        "ONTIME": (on_time, "[s] sum of the good times"),
+        "LIVETIME": exposure,
+        "EXPOSURE": (exposure, "[s] not corrected for EFFICIENCY"),
+        "DEADC": round(exposure / on_time, 6) if on_time else 1.0,
+    }
+
+
+def _filtering(events: Events) -> dict[str, Any]:
+    return {
+        "METHOD": (plain(events.attrs["method"]), "of the cosmic-ray filter"),
+        "PTHRESH": (events.threshold, "greatest P_COSMIC kept"),
+        "MAXLOSS": (events.max_loss, "share of valid X-rays that it may cost"),
+        "XRAYEFF": (1 - events.xray_loss, "measured share of valid X-rays kept"),
+    }
+
+
+def _empty_table(events: Events) -> fits.BinTableHDU:
+    table = fits.BinTableHDU.from_columns([fits.Column(*column[1:]) for column in COLUMNS], name="EVENTS")
+    table.header.update(HDUCLASS="OGIP", HDUCLAS1="EVENTS", HDUCLAS2="ACCEPTED", LONGSTRN="OGIP 1.0")
+    table.header.update(_timing(events) | _filtering(events))
+    sides = dict(zip("yx", events.shape, strict=True))
+    for number, (variable, name, *_) in enumerate(COLUMNS, start=1):
+        if variable in sides:
+            # X and Y count from 1, so that an image binned from them lies over EFFICIENCY.
+            first = int(name in ("X", "Y"))
+            table.header.update({f"TLMIN{number}": first, f"TLMAX{number}": sides[variable] - 1 + first})
+    return table
+
+
+def _good_times(events: Events) -> fits.BinTableHDU:
+    columns = zip(("START", "STOP"), events.good_times.T, strict=True)
+    table = fits.BinTableHDU.from_columns([fits.Column(name, "D", "s", array=at) for name, at in columns], name="GTI")
+    table.header.update(_timing(events), HDUCLASS="OGIP", HDUCLAS1="GTI", HDUCLAS2="STANDARD", LONGSTRN="OGIP 1.0")
+    return table
+
+
+def _efficiency(events: Events) -> list[Any]:
+    columns = [
+        fits.Column("ENERG_LO", "D", "keV", array=events.data["energy_low"].values),
+        fits.Column("ENERG_HI", "D", "keV", array=events.data["energy_high"].values),
+        fits.Column("EFFICIENCY", "D", array=events.by_energy.values),
+    ]
+    hdus = [
+        fits.ImageHDU(events.efficiency_image(), name="EFFICIENCY"),
+        fits.BinTableHDU.from_columns(columns, name="EFFICIENCY_ENERGY"),
+    ]
+    for hdu in hdus:
+        hdu.header.update(_filtering(events), COMMENT="Share of valid X-rays kept. Divide filtered counts by it.")
+    return hdus

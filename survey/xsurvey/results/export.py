@@ -1,0 +1,52 @@
+"""Stores as files for DS9, HEASoft and XSPEC."""
+
+from pathlib import Path
+
+from xsurvey.errors import XsurveyError
+from xsurvey.results.stores import PathArgument, StoreArgument, open_result
+from xsurvey.store.output import suffix_of
+
+FITS = (".fits", ".fit", ".fits.gz")
+
+
+def export_store(
+    store: StoreArgument,
+    output: PathArgument,
+    *,
+    bin: int | None = None,
+    max_loss: float | None = None,
+    overwrite: bool = False,
+) -> dict[Path, str]:
+    """Write a store as FITS, and return each file written with a note on what it holds.
+
+    A map store becomes images and a table of its bins, or just the table if `output` ends in .ecsv. With `bin`,
+    that bin becomes an OGIP spectrum, beside an XSPEC script that loads the best fit. An event store becomes its
+    kept events, or those that another `max_loss` keeps, with good times and the X-ray efficiency.
+    """
+    result, path = open_result(store).check_options(bin is not None, max_loss), Path(output).expanduser()
+    if result.kind == "events":
+        from xsurvey.results.event_export import write_events
+        from xsurvey.results.events import Events
+
+        suffix_of(path, (*FITS, ".evt", ".evt.gz"))
+        events = Events(result, max_loss)
+        count = write_events(events, path, overwrite)
+        kept = f"{count:,} events; p_cosmic <= {events.threshold:.4g} costs {events.xray_loss:.2%} of true X-rays"
+        return {path: ". ".join([kept, *events.notes()])}
+
+    from xsurvey.results import map_export
+    from xsurvey.results.maps import Maps
+
+    maps = Maps(result)
+    if bin is not None:
+        from xsurvey.results.bin_export import write_bin
+
+        suffix_of(path, (".pha", ".pi", ".fits"))
+        return write_bin(maps, bin, path, overwrite)
+    if path.suffix.lower() in (".pha", ".pi"):
+        raise XsurveyError(f"{path}: is a spectrum's name; say which with --bin, as in --bin {maps.numbers[0]}")
+    if suffix_of(path, (*FITS, ".ecsv")) == ".ecsv":
+        map_export.write_ecsv(maps, path, overwrite)
+        return {path: f"a table of {maps.count:,} fits"}
+    map_export.write_fits(maps, path, overwrite)
+    return {path: f"{len(maps.data)} images, and " * maps.is_image + f"a table of {maps.count:,} fits"}

@@ -1,0 +1,119 @@
+"""Figures for papers and notebooks."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+from xsurvey.errors import XsurveyError
+from xsurvey.frames.settings import check_choice
+from xsurvey.results.event_plots import PANELS
+from xsurvey.results.events import Events
+from xsurvey.results.map_plots import aspect_of, draw_variable
+from xsurvey.results.maps import Maps
+from xsurvey.results.spectrum_plot import RATIOS, draw_bin
+from xsurvey.results.stores import PathArgument, StoreArgument, open_result
+from xsurvey.results.tally import Tally
+from xsurvey.store.output import PICTURES, suffix_of, write_picture
+
+DPI, COLUMNS = 200, 3
+USUAL_PANELS = ("image_before", "image_after", "efficiency", "spectrum", "light_curve", "trade_off")
+Span = tuple[float, float]
+
+
+def plot_map(store: StoreArgument, name: str = "kT", ax: Axes | None = None, *, marks: bool = True) -> Axes:
+    """Draw one variable of a map store, such as "kT" or "kT_err", with its colour bar.
+
+    Without `ax` it makes a pyplot figure, on the sky if the store has a WCS. Axes of your own are labelled in
+    pixels, unless their projection is the store's WCS. `marks` hatches doubtful bins and dots mildly flagged ones.
+    """
+    maps = Maps(open_result(store).require("maps", "plot_map"))
+    maps.variable(name)
+    ax = ax or _notebook_figure().add_subplot(projection=maps.wcs)
+    draw_variable(ax, maps, name, marks)
+    return ax
+
+
+def plot_bin(
+    store: StoreArgument, bin: int = 0, ax: Axes | Sequence[Axes] | None = None, *, band: Span | None = None
+) -> Sequence[Axes]:
+    """Draw a bin's spectrum and model on one axes, and its residuals on a second if there is one. `band` is in keV."""
+    maps = Maps(open_result(store).require("maps", "plot_bin"))
+    maps.row_of(bin)
+    axes = _bin_axes(_notebook_figure()) if ax is None else [ax] if isinstance(ax, Axes) else list(ax)
+    draw_bin(axes, maps, bin, band)
+    return axes
+
+
+def plot_events(
+    store: StoreArgument, panel: str = "spectrum", ax: Axes | None = None, *, max_loss: float | None = None
+) -> Axes:
+    """Draw one view of an event store, under its own threshold or that for another `max_loss`.
+
+    `panel` is "image_all", "image_before", "image_after", "spectrum", "light_curve", "trade_off", "efficiency"
+    or "efficiency_by_energy".
+    """
+    check_choice("panel", panel, tuple(PANELS))
+    tally = Tally(Events(open_result(store).require("events", "plot_events"), max_loss))
+    ax = ax or _notebook_figure().add_subplot()
+    PANELS[panel](ax, tally)
+    return ax
+
+
+def write_figure(
+    store: StoreArgument,
+    output: PathArgument,
+    *,
+    show: Sequence[str] = (),
+    bin: int | None = None,
+    band: Span | None = None,
+    marks: bool = True,
+    max_loss: float | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a PNG, PDF or SVG figure: of one `bin`'s spectrum, or of the variables or panels in `show`.
+
+    By default it shows every free parameter of a map store, or an event store before and after filtering.
+    """
+    suffix_of(output, PICTURES)
+    result, show = (
+        open_result(store).check_options(bin is not None, max_loss),
+        [show] if isinstance(show, str) else show,
+    )
+    if (bin is None and band) or (bin is not None and show):
+        raise XsurveyError("--band goes with --bin, and --show without it; leave one out")
+    figure = Figure(figsize=(7.2, 4.8), layout=ConstrainedLayoutEngine(wspace=0.04, hspace=0.04))
+    if result.kind == "events":
+        for panel in (panels := [panel.lower().replace("-", "_") for panel in show] or USUAL_PANELS):
+            check_choice("--show", panel, tuple(PANELS))
+        tally = Tally(Events(result, max_loss))
+        for panel, axes in zip(panels, _grid(figure, len(panels), 1, None), strict=True):
+            PANELS[panel](axes, tally)
+    elif bin is None:
+        maps = Maps(result)
+        names, aspect = show or maps.free or maps.parameters, aspect_of(maps) if maps.is_image else 0.8
+        for name, axes in zip(names, _grid(figure, len(names), aspect, maps.wcs), strict=True):
+            draw_variable(axes, maps, name, marks)
+    else:
+        draw_bin(_bin_axes(figure), Maps(result), bin, band)
+    write_picture(figure, output, "xsurvey plot", overwrite, dpi=DPI, bbox_inches="tight")
+
+
+def _grid(figure: Figure, count: int, aspect: float, projection: Any) -> list[Axes]:
+    columns = 2 if count == 4 else min(count, COLUMNS)
+    rows = math.ceil(count / columns)
+    figure.set_size_inches(columns * (1.9 + 3 * min(1 / aspect, 1)), rows * (0.8 + 3 * min(aspect, 1)))
+    return [figure.add_subplot(rows, columns, place + 1, projection=projection) for place in range(count)]
+
+
+def _bin_axes(figure: Figure) -> list[Axes]:
+    return list(figure.subplots(2, sharex=True, height_ratios=RATIOS))
+
+
+def _notebook_figure() -> Figure:
+    from matplotlib import pyplot
+
+    return pyplot.figure(layout="constrained")

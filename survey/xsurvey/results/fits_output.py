@@ -1,0 +1,64 @@
+"""What every exported FITS file shares."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from astropy import units
+from astropy.io import fits
+
+from xsurvey.results.stores import Result
+from xsurvey.store.output import made_by, staged
+from xsurvey.store.provenance import software_versions
+
+CREATOR = "xsurvey export"
+PROVENANCE_WIDTH = 400  # a longer text runs on in further rows
+
+
+def plain(text: object) -> str:
+    """FITS takes only printable ASCII, so anything else is written as its escape."""
+    return str(text).encode("unicode_escape").decode()
+
+
+def unit_of(variable: xr.DataArray) -> units.UnitBase | None:
+    text = variable.attrs.get("units", "1")
+    unit = units.Unit(text, parse_strict="silent")
+    return None if text == "1" or isinstance(unit, units.UnrecognizedUnit) else unit
+
+
+def primary(result: Result) -> fits.PrimaryHDU:
+    hdu = fits.PrimaryHDU()
+    hdu.header.update(
+        CREATOR=f"{CREATOR} {software_versions()['xsurvey']}",
+        DATE=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S"),
+        LONGSTRN="OGIP 1.0",
+        STORE=plain(result.path.name),
+    )
+    return hdu
+
+
+def provenance(result: Result) -> fits.BinTableHDU:
+    rows = [
+        (plain(f"{section}.{name}"), text[start : start + PROVENANCE_WIDTH])
+        for section, name, value in result.provenance()
+        for text in [plain(value)]
+        for start in range(0, max(len(text), 1), PROVENANCE_WIDTH)
+    ]
+    columns = zip(("NAME", "VALUE"), zip(*rows, strict=True), strict=True)
+    described = [fits.Column(name, f"{max(map(len, texts))}A", array=texts) for name, texts in columns]
+    return fits.BinTableHDU.from_columns(described, name="PROVENANCE")
+
+
+@contextmanager
+def opened(output: Path, overwrite: bool) -> Iterator[Any]:
+    """A binary file that becomes `output`, gzipped if that is named so."""
+    with staged(output, overwrite, made_by(CREATOR)) as path, path.open("wb") as file:
+        if output.suffix.lower() == ".gz":
+            with gzip.GzipFile(output.stem, "wb", 1, file) as packed:
+                yield packed
+        else:
+            yield file

@@ -1,0 +1,116 @@
+"""What the page of a map store holds: its panels, its bins' values, and as many spectra as there is room for."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.results.grouping import LEAST_COUNTS, Grouped
+from xsurvey.results.map_panels import Panels
+from xsurvey.results.maps import Maps
+from xsurvey.results.packing import packed, rounded
+from xsurvey.results.scales import title_of, units_of
+from xsurvey.results.spectrum_plot import grouped_spectra
+
+TABLE_NUMBERS = 2_200_000  # under 3 bytes each
+FEWEST_GROUPS, MOST_GROUPS = 500, 6000
+LEAST_BYTES, MOST_BYTES = 7.5, 10  # that a group takes in the page
+SPECTRA_A_BATCH = 32
+BITS = Grouped(energy=17, width=10, counts=23, model=10, background=7, residual=6)  # type: ignore[arg-type]
+UNLISTED = ("bin", "back_scale", "sky_area")
+GOLDEN = (5**0.5 - 1) / 2
+
+
+def priority(maps: Maps, wanted: Sequence[int]) -> np.ndarray:
+    """Rows: those asked for, the brightest, and then the rest in an order that is evenly spread however cut."""
+    counts = np.nan_to_num(maps.bins["counts"].values)
+    rank = np.arange(maps.count) * GOLDEN % 1 + (counts <= 0)
+    rank[counts.argmax()] = -1
+    rank[[maps.row_of(number) for number in wanted]] = np.arange(len(wanted)) - len(wanted) - 1
+    return np.argsort(rank, kind="stable")
+
+
+def page_of(panels: Panels, order: np.ndarray) -> dict[str, Any]:
+    """All but the spectra."""
+    maps, status = panels.maps, panels.maps.data["status"].values
+    flags = [
+        {**flag._asdict(), "veil": panels.highlight(status & flag.bit > 0) if maps.is_image else None}
+        for flag in maps.flags
+        if flag.bins
+    ]
+    frozen = {name: np.nanmax(maps.data[name].values) for name in maps.parameters if name not in maps.free}
+    return {
+        "maps": maps,
+        "layout": panels.shared(),
+        "panels": [panels.panel(name) for name in panels.names] if maps.is_image or maps.count > 1 else [],
+        "flags": flags,
+        "unflagged": int(np.count_nonzero(maps.bins["status"].values == 0)),
+        "frozen": [f"{name} = {value:g} {units_of(maps.data[name])}".strip() for name, value in frozen.items()],
+        "data": _table(maps, order, panels.step),
+    }
+
+
+def _table(maps: Maps, order: np.ndarray, step: int) -> dict[str, Any]:
+    bins = maps.bins
+    names = [name for name in map(str, bins) if not name.endswith("_guess") and name not in UNLISTED]
+    listed = np.sort(order[: TABLE_NUMBERS // (len(names) + 3)])
+    # Only errors are rounded, since a value may be known to many digits.
+    columns = {name: rounded(bins[name].values[listed], 8 if name.endswith("_err") else 23) for name in names}
+    x, y = (centre[listed] for centre in maps.centres)
+    places = {"bin": maps.numbers[listed], "x": np.rint(x), "y": np.rint(y)}
+    if maps.wcs and maps.wcs.wcs.lngtyp == "RA":
+        ra, dec = maps.wcs.pixel_to_world_values(x, y)[:: 1 if maps.wcs.wcs.lng == 0 else -1]
+        places |= {"ra": np.rint(np.nan_to_num(ra) * 1e5), "dec": np.rint(np.nan_to_num(dec) * 1e5)}
+    files = maps.attrs["inputs"]
+    return {
+        "store": shlex.quote(str(maps.result.path)),
+        "shape": maps.shape if maps.is_image else (1, *maps.shape),
+        "isImage": maps.is_image,
+        "listed": len(listed),
+        "first": int(maps.numbers[order[0]]),
+        "places": {name: packed(np.diff(values, prepend=0).astype(np.int32)) for name, values in places.items()},
+        "columns": {name: packed(values) for name, values in columns.items()},
+        "binImage": packed(maps.bin_image[::step, ::step].astype(np.int32)) if maps.is_binned else None,
+        "step": step,
+        "rows": [
+            {"name": name, "title": title_of(name), "units": units_of(bins[name]), "meaning": bins[name].long_name}
+            for name in dict.fromkeys(
+                [*maps.parameters, "n_components", *maps.others, "barycentric", "exposure", "cstat", "dof"]
+            )
+            if name in names
+        ],
+        "flags": [flag._asdict() for flag in maps.flags],
+        "files": {int(row): Path(files[row]["path"]).name for row in np.unique(bins["input"].values[listed[:20_000]])}
+        if "input" in names
+        else {},
+    }
+
+
+def spectra_of(maps: Maps, order: np.ndarray, room: int) -> tuple[list[dict[str, Any]], str | None]:
+    """Batches that fit in `room` bytes, and why there are none if that is so."""
+    groups = int(np.clip(room / MOST_BYTES / len(order), FEWEST_GROUPS, MOST_GROUPS))
+    sizes = np.clip(np.nan_to_num(maps.bins["counts"].values[order]) / LEAST_COUNTS, 16, groups)
+    chosen = maps.numbers[order[: np.searchsorted(np.cumsum(sizes) * LEAST_BYTES, room) + 1]]
+    try:
+        stored_order = np.sort(chosen).tolist()
+        spectra = {
+            number: np.stack([rounded(column, bits) for column, bits in zip(spectrum, BITS, strict=True)])  # type: ignore[arg-type]
+            for number, spectrum in zip(stored_order, grouped_spectra(maps, stored_order, groups), strict=True)
+        }
+    except XsurveyError as error:
+        return [], str(error)
+    batches = []
+    for start in range(0, len(chosen), SPECTRA_A_BATCH):
+        numbers = chosen[start : start + SPECTRA_A_BATCH].tolist()
+        batch = {
+            "bins": numbers,
+            "sizes": [spectra[number].shape[1] for number in numbers],
+            "values": packed(np.hstack([spectra[number] for number in numbers])),
+        }
+        if (room := room - len(str(batch))) < 0:
+            break
+        batches.append(batch)
+    return batches, None

@@ -1,0 +1,142 @@
+"""A map store as images and a table of bins, whichever way its spectra were gathered."""
+
+import warnings
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xsurvey.errors import XsurveyError
+from xsurvey.results.stores import Result
+
+if TYPE_CHECKING:
+    from astropy.wcs import WCS
+
+COMPANIONS = ("_err", "_low", "_high", "_guess")
+BOOKKEEPING = ("status", "cstat", "dof", "bin", "input", "row", "barycentric")
+MILD = ("at_bound", "background_ignored")
+EXPLANATIONS = {
+    "empty": "No counts in the band, so there is no fit.",
+    "not_converged": "The fit was still moving when it stopped.",
+    "at_bound": "A parameter is at its limit, most often an unresolved line width. The others are usually sound.",
+    "unconstrained": "Too few counts: an error is too large for the value to mean much.",
+    "ambiguous_redshift": "Another redshift fits almost as well, so the lines may be misidentified.",
+    "poor_fit": "The residuals exceed Poisson noise. The values are the best fit of a model that is incomplete.",
+    "bad_data": "Negative, NaN or fractional counts.",
+    "background_ignored": "The spectrum names a background that the fit did not use.",
+}
+
+
+class Flag(NamedTuple):
+    name: str
+    bit: int
+    bins: int
+    is_mild: bool
+    explanation: str
+
+
+class Maps:
+    """A bin is whatever was fitted as one spectrum: a file's row, a cube's pixel, or a group of pixels."""
+
+    def __init__(self, result: Result) -> None:
+        self.result, self.attrs = result, result.data.attrs
+        self.dimensions, self.shape = result.data["status"].dims, result.data["status"].shape
+        self.data = _along(result.data, self.dimensions).load()
+        self.is_image, self.is_binned = len(self.shape) == 2, "bin" in self.data
+
+    @cached_property
+    def bin_image(self) -> np.ndarray:
+        """Each pixel's bin number, or -1."""
+        return self.data["bin"].values if self.is_binned else self.numbers.reshape(self.shape)
+
+    @cached_property
+    def bins(self) -> xr.Dataset:
+        """One row a bin."""
+        if self.is_binned:
+            group = xr.open_zarr(self.result.path, group="bins", chunks=None)
+            return _along(group, ("spectrum",)).drop_vars(["input", "row", "setup"], errors="ignore").load()
+        return xr.Dataset({name: ("spectrum", at.values.ravel(), at.attrs) for name, at in self.data.items()})
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Of the bins, rising. Those of a user's own bin map may have gaps."""
+        return self.bins["bin"].values if self.is_binned else np.arange(self.count)
+
+    @property
+    def count(self) -> int:
+        return self.bins.sizes["spectrum"]
+
+    def row_of(self, number: int) -> int:
+        if not (rows := np.flatnonzero(self.numbers == number)).size:
+            known = f"from {self.numbers[0]} to {self.numbers[-1]}"
+            raise XsurveyError(f"{self.result.path}: has no bin {number}; its {self.count:,} bins run {known}")
+        return int(rows[0])
+
+    @cached_property
+    def centres(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean column and row of each bin's pixels, from 0. A list is one row."""
+        image = np.atleast_2d(self.bin_image)
+        y, x = np.nonzero(image >= 0)
+        rows = np.searchsorted(self.numbers, image[y, x])
+        pixels = np.maximum(np.bincount(rows, minlength=self.count), 1)
+        return np.bincount(rows, x, self.count) / pixels, np.bincount(rows, y, self.count) / pixels
+
+    @cached_property
+    def wcs(self) -> "WCS | None":
+        if not (self.is_image and self.attrs.get("wcs")):
+            return None
+        from astropy.wcs import WCS
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that it has filled in a date or a unit
+            return WCS(self.attrs["wcs"])
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """Whatever has an error, with the usual ones first."""
+        usual = ["kT", "abundance", "bulk_velocity", "redshift", "velocity", "norm"]
+        names = [str(name) for name in self.data if f"{name}_err" in self.data]
+        return sorted(names, key=lambda name: (usual.index(name) if name in usual else len(usual), name))
+
+    @cached_property
+    def free(self) -> list[str]:
+        """A frozen parameter has an error of 0 wherever it has a value."""
+        known = {name: self.data[f"{name}_err"].values[np.isfinite(self.data[name].values)] for name in self.parameters}
+        return [name for name, errors in known.items() if not len(errors) or (errors != 0).any()]
+
+    @cached_property
+    def others(self) -> list[str]:
+        """What else is worth a picture, such as counts and goodness."""
+        left_out = {*self.parameters, *BOOKKEEPING}
+        return [name for name in map(str, self.data) if name not in left_out and not name.endswith(COMPANIONS)]
+
+    def variable(self, name: str) -> xr.DataArray:
+        spelt = {str(known).lower(): known for known in self.data}
+        if name not in self.data and name.lower() not in spelt:
+            choices = ", ".join([*self.parameters, *self.others])
+            raise XsurveyError(f"{self.result.path}: has no {name}; choose from {choices}, or an error such as kT_err")
+        return self.data[name if name in self.data else spelt[name.lower()]]
+
+    def limits(self, name: str) -> np.ndarray:
+        """Where a parameter is known only as a limit."""
+        return np.isfinite(self.data[name].values) & np.isnan(self.data[f"{name}_err"].values)
+
+    @cached_property
+    def flags(self) -> list[Flag]:
+        described, status = self.data["status"].attrs, self.bins["status"].values
+        return [
+            Flag(name, int(bit), int(np.count_nonzero(status & bit)), name in MILD, EXPLANATIONS.get(name, ""))
+            for name, bit in zip(described["flag_meanings"].split(), described["flag_masks"], strict=True)
+        ]
+
+    def flagged(self, mild: bool) -> np.ndarray:
+        """Where there is a fit, and the worst of its flags is of this kind."""
+        status = self.data["status"].values
+        is_serious = status & sum(flag.bit for flag in self.flags if not flag.is_mild) > 0
+        is_fitted = np.isfinite(self.data[self.parameters[0]].values)
+        return ((status > 0) & ~is_serious if mild else is_serious) & is_fitted
+
+
+def _along(data: xr.Dataset, dimensions: tuple) -> xr.Dataset:
+    return data[[name for name in data.data_vars if data[name].dims == dimensions]]

@@ -1,0 +1,98 @@
+"""Opens a finished store for reading, and lists what it was made from."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from xsurvey.errors import XsurveyError
+from xsurvey.store.ledger import Ledger
+from xsurvey.store.workspace import is_finished, is_run_store
+from xsurvey.store.zarr_store import FORMAT_VERSION, is_store, open_store
+
+PathArgument = str | PathLike[str]
+StoreArgument = PathArgument | xr.Dataset
+KINDS = ("maps", "events")
+
+
+@dataclass(frozen=True)
+class Result:
+    path: Path
+    data: xr.Dataset
+
+    @property
+    def kind(self) -> str:
+        return self.data.attrs["xsurvey_kind"]
+
+    def require(self, kind: str, wanted_by: str) -> "Result":
+        if self.kind != kind:
+            raise XsurveyError(f"{self.path}: holds {self.kind}, and {wanted_by} is for {kind}; check the store")
+        return self
+
+    def check_options(self, has_bin: bool, max_loss: float | None) -> "Result":
+        if has_bin:
+            self.require("maps", "--bin")
+        return self if max_loss is None else self.require("events", "--max-loss")
+
+    def provenance(self) -> Iterator[tuple[str, str, str]]:
+        """Every attribute, as its section, name and text."""
+        for key, value in self.data.attrs.items():
+            if _is_file(value) or (isinstance(value, list) and value and isinstance(value[0], dict)):
+                yield from (("files", *leaf) for leaf in _leaves(key, value))
+            elif isinstance(value, dict):
+                yield from ((key, *leaf) for name, item in value.items() for leaf in _leaves(name, item))
+            elif key != "wcs" and value not in (None, []):
+                yield from (("run", *leaf) for leaf in _leaves(key, value))
+
+
+def open_result(store: StoreArgument) -> Result:
+    """A Dataset stands for the store that it was opened from."""
+    source = store.encoding.get("source") if isinstance(store, xr.Dataset) else store
+    if source is None:
+        raise XsurveyError("this Dataset does not come straight from a store; give the store's path")
+    path = Path(source).expanduser()
+    _check_whole(path)
+    data = open_store(path)
+    if data.attrs["xsurvey_format"] > FORMAT_VERSION:
+        raise XsurveyError(f"{path}: was written by a later xsurvey; upgrade this one")
+    if isinstance(store, xr.Dataset):
+        if any(name not in store or store[name].shape != data[name].shape for name in data.variables):
+            raise XsurveyError(f"{path}: this Dataset is only a part of it; give the whole, or its path")
+        data = store
+    return Result(path, data)
+
+
+def _check_whole(path: Path) -> None:
+    if not path.exists():
+        raise XsurveyError(f"{path}: no such store; check the path")
+    if is_run_store(path) and not is_finished(path):
+        raise XsurveyError(f"{path}: is not finished; rerun the command that makes it, which resumes")
+    if not any(is_store(path, kind) for kind in KINDS):
+        raise XsurveyError(f"{path}: is not a store of results; give one from `spectra map` or `frames filter`")
+    # Zarr would read a lost chunk as blank. Metadata is left out, since users add attributes of their own.
+    ledger = Ledger(path)
+    for names in ledger.damage(ledger.marks().values()).values():
+        if chunks := [name for name in names if not name.endswith("zarr.json")]:
+            raise XsurveyError(f"{path}: {chunks[0]} is damaged or lost; rerun the command that made it, to repair it")
+
+
+def _is_file(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"path", "fingerprint"}
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if _is_file(value):
+        yield name, f"{value['path']} ({value['fingerprint']})"
+    elif isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _leaves(f"{name}.{key}", item)
+    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        for position, item in enumerate(value):
+            yield from _leaves(f"{name}[{position}]", item)
+    else:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+        yield name, "not set" if value in (None, {}, []) else text
