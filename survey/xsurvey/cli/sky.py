@@ -30,6 +30,6 @@ Screen = Annotated[bool, Option(help="Apply the instrument's usual cuts to the e
 def show_binning(summary: dict[str, Any]) -> None:
     if "shape" in summary:
         height, width = summary["shape"]
-        print(f"Map of {width:,} by {height:,}: {summary['pixels']:,} pixels are in {summary['spectra']:,} bins")
+        print(f"Map of {width:,} by {height:,}: {summary['pixels']:,} pixels binned into {summary['spectra']:,}")
     if events := summary.get("events"):
         print(f"Events: {events['read']:,} read, {events['kept']:,} kept, {events['binned']:,} in the bins and band")

@@ -67,11 +67,16 @@ class EventReader:
         places = [np.zeros(0, dtype)]
         for events, kept, channels in self.screened(rows):
             own = bins.take(self.keys(events).clip(-1, len(bins) - 1))
-            places.append((own.astype(dtype, copy=False) * width + channels)[kept & (own >= 0)])
+            places.append((own.astype(dtype, copy=False) * width + channels)[selection(kept & (own >= 0))])
         ordered = np.concatenate(places)
         ordered.sort()
-        starts = np.flatnonzero(np.diff(ordered, prepend=dtype(-1)))
+        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)])
         return ordered[starts], np.diff(starts, append=len(ordered)).astype(np.uint32)
+
+
+def selection(kept: np.ndarray) -> np.ndarray | slice:
+    """An index that copies nothing where all are kept, as in a clean file."""
+    return slice(None) if kept.all() else kept
 
 
 class Pass(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.sky import lattice
-from xsurvey.spectra.sky.counting import EventReader, SavedTally, Tally
+from xsurvey.spectra.sky.counting import EventReader, SavedTally, Tally, selection
 from xsurvey.spectra.sky.events import Block
 from xsurvey.spectra.sky.field import HOLE_COUNTS, MAX_PIXELS, Field, footprint
 from xsurvey.spectra.sky.options import MAX_PIXEL_NUMBER
@@ -39,16 +39,17 @@ class DetectorReader(EventReader):
         return np.where((numbers >= 0) & (numbers < limit), numbers, -1).astype(np.intp)
 
     def survey(self, rows: slice) -> Tally:
+        """For each pixel: its events, those in the band, those with a position, and the sums of their positions."""
         sums, names = np.zeros((7, 0)), self._position_columns()
         for events, kept, channels in self.screened(rows):
             keys = self.keys(events)
-            kept &= keys >= 0
-            keys, places = keys[kept], [self._position(events, name)[kept] for name in names]
-            placed = np.isfinite(sum(places, np.zeros(len(keys))))
-            weights = [None, self.in_band[channels[kept]], placed, *(np.where(placed, place, 0) for place in places)]
-            sums = _widened(sums, keys.max(initial=0) + 1)
-            for total, weight in zip(sums, weights, strict=False):
-                total += np.bincount(keys, weight, len(total))
+            chosen = selection(kept & (keys >= 0))
+            keys, places = keys[chosen], [self._position(events, name)[chosen] for name in names]
+            placed = selection(np.isfinite(sum(places, np.zeros(len(keys)))))
+            sums = _widened(sums, size := max(keys.max(initial=0) + 1, sums.shape[1]))
+            sums[:2] += np.bincount(keys, None, size), np.bincount(keys, self.in_band.take(channels[chosen]), size)
+            for total, weight in zip(sums[2:], [None, *(place[placed] for place in places)], strict=False):
+                total += np.bincount(keys[placed], weight, size)
         return Tally(int(sums[0].sum()), {"sums": sums})
 
     def _position_columns(self) -> list[str]:

@@ -1,14 +1,14 @@
 """Events with X and Y, which are mapped on a grid of the sky."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.spectra.sky.counting import EventReader, SavedTally, Tally
+from xsurvey.spectra.sky.counting import EventReader, SavedTally, Tally, selection
 from xsurvey.spectra.sky.events import Block, EventFile
 from xsurvey.spectra.sky.field import MAX_PIXELS, Field, footprint
 from xsurvey.spectra.sky.headers import is_simulated, number, pointing
@@ -68,25 +68,32 @@ class ImageReader(EventReader):
         return np.where(placed, (y - top) * width + (x - left), -1)
 
     def survey(self, rows: slice) -> Tally:
-        parts, live = [], {good.chip: good.seconds for good in self.file.times}
+        """For each pixel with events: their number, those in the band, and the sum of their chips' live times."""
+        parts = list(self._kept(rows))
+        if not parts:
+            return Tally(0, {})
+        low = np.min([(y.min(), x.min()) for y, x, *_ in parts], axis=0).astype(int)
+        shape = self._checked_shape(low, np.max([(y.max(), x.max()) for y, x, *_ in parts], axis=0).astype(int) + 1)
+        counts, seconds = np.zeros((math.prod(shape), 2), np.int32), np.zeros(math.prod(shape))
+        for y, x, in_band, live in parts:
+            keys = (y - int(low[0])) * shape[1] + (x - int(low[1]))
+            np.add.at(counts.ravel(), 2 * keys + in_band, np.int32(1))
+            if live is not None:
+                np.add.at(seconds, keys, live)
+        lit = np.flatnonzero(events := counts[:, 0] + counts[:, 1])
+        places = (np.array(np.divmod(lit, shape[1])) + low[:, None]).astype(np.int32)
+        sums = [events[lit], counts[lit, 1], *([seconds[lit]] if len(self.file.times) > 1 else [])]
+        return Tally(int(events.sum()), {"places": places, "sums": np.array(sums)})
+
+    def _kept(self, rows: slice) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]]:
+        times = self.file.times
         for events, kept, channels in self.screened(rows):
             y, x, placed = self._places(events)
-            kept &= placed
-            chips = [events["chip"][kept].astype(np.int16)] if len(live) > 1 else []
-            parts.append((y[kept], x[kept], self.in_band.take(channels[kept]), *chips))
-        if not any(len(part[0]) for part in parts):
-            return Tally(0, {})
-        y, x, in_band, *chips = map(np.concatenate, zip(*parts, strict=True))
-        low = np.array([y.min(), x.min()], int)
-        shape = self._checked_shape(low, np.array([y.max(), x.max()], int) + 1)
-        keys, size = (y - y.min()) * shape[1] + (x - x.min()), math.prod(shape)
-        sums = [np.bincount(keys, minlength=size), np.bincount(keys[in_band], minlength=size)]
-        if chips:
-            seconds = np.array([live.get(chip, 0) for chip in range(chips[0].max() + 1)])
-            sums.append(np.bincount(keys, seconds[chips[0]], size))
-        lit = np.flatnonzero(sums[0])
-        places_lit = np.array(np.divmod(lit, shape[1])) + low[:, None]
-        return Tally(len(keys), {"places": places_lit.astype(np.int32), "sums": np.array([own[lit] for own in sums])})
+            if (kept := kept & placed).any():
+                chosen = selection(kept)
+                chips = [events["chip"][chosen] == good.chip for good in times] if len(times) > 1 else None
+                live = None if chips is None else np.select(chips, [good.seconds for good in times])
+                yield y[chosen], x[chosen], self.in_band.take(channels[chosen]), live
 
     def _checked_shape(self, low: np.ndarray, high: np.ndarray) -> tuple[int, int]:
         height, width = map(int, high - low)
