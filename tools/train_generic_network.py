@@ -1,74 +1,92 @@
-"""Trains the shipped first-guess network, on random instruments: python tools/train_generic_network.py"""
+"""Trains a shipped network on random instruments: python tools/train_generic_network.py generic|components [STEPS]
+
+They take one and three minutes on an H200, and hours on a CPU.
+"""
 
 import sys
+from dataclasses import asdict
+from functools import partial
 
-import numpy as np
-from flax import nnx
+import jax
+import jax.numpy as jnp
+from random_instruments import Draws, build_instruments, observed, plasmas
 
-from xsurvey.spectra import prior
+from xsurvey.cli.display import progress_bar
 from xsurvey.spectra.grid import LogGrid
-from xsurvey.spectra.instruments import gaussian_response
-from xsurvey.spectra.model import Sampling
-from xsurvey.spectra.network import GENERIC
+from xsurvey.spectra.guess import new_network, save_network
+from xsurvey.spectra.network import CLASSIFIER, CLASSIFIER_KIND, GENERIC, KIND, Design
+from xsurvey.spectra.networks.checkpoint import Checkpoint
 from xsurvey.spectra.settings import FIT_RANGES, ModelSettings
-from xsurvey.spectra.train import GridSimulator, run_training
-from xsurvey_kernels.spectra.mlp import Mlp
+from xsurvey_kernels.spectra.mlp import VELOCITY_FLOOR
+from xsurvey_kernels.spectra.parameters import KT, NAMES, NORM, REDSHIFT, to_coordinates
+from xsurvey_kernels.spectra.simulation import Examples
+from xsurvey_kernels.spectra.training import Streaming
 
-GRID = LogGrid(0.008, -188, 512)  # 0.22-13.3 keV
-RANGES = {"kT": (0.27, 22), "abundance": (0.05, 3), "velocity": (30, 1500), "norm": (1, 1)}
-# FWHM in keV at 6 keV, and its power of the energy: calorimeters, then CCDs.
-RESOLUTIONS = [(0.0025, 0), (0.005, 0), (0.007, 0), (0.12, 0.45), (0.16, 0.4), (0.25, 0.45)]
-PER_INSTRUMENT = 48
+ESTIMATES = ["kT", "abundance", "redshift", "norm"]
+PER_INSTRUMENT = 256
 SEED = 0
 
 
-def simulator(settings, fwhm, power):
-    edges = np.geomspace(0.18, 15, 3000)
-    energy = edges[1:]
-    response = gaussian_response(edges, fwhm * (energy / 6) ** power, np.ones(len(energy)), "GENERIC")
-    return GridSimulator(response, np.arange(len(energy)), GRID, settings, Sampling(0.002, 0.6, 600))
+def one_temperature(instruments, energy, key, *, size):
+    draws = Draws(key, size)
+    values = plasmas(draws, 0.27, 22)
+    spectra = observed(draws, instruments, values[:, None], energy, draws.log_uniform(100, 1e8))
+    return Examples(spectra, to_coordinates(values, VELOCITY_FLOOR))
 
 
-def sensitivity(rng, size):
-    """Windows, absorption, mirror edges and fall-off, inside a random band."""
-    energy, column = GRID.centres[None].astype(np.float32), (size, 1)
-    window = (prior.log_uniform(rng, 0.15, 3, column) / energy) ** rng.uniform(2, 3, column)
-    mirror = 1 + (energy / prior.log_uniform(rng, 1.5, 12, column)) ** rng.uniform(1.5, 5, column)
-    edge = 1 - rng.uniform(0, 0.6, column) * (energy > rng.uniform(1.8, 2.4, column))
-    low = prior.log_uniform(rng, 0.2, 2.5, column)
-    high = np.maximum(rng.uniform(6, 14, column), low * 2)
-    narrow = rng.random(column) < 0.15
-    low = np.where(narrow, prior.log_uniform(rng, 0.3, 6, column), low)
-    high = np.where(narrow, low * prior.log_uniform(rng, 1.3, 8, column), high)
-    return np.exp(-np.minimum(window, 30)) / mirror * edge * ((energy > low) & (energy < high))
+def up_to_three(instruments, energy, key, *, size):
+    """Neighbouring temperatures are 1.5-4 times apart, or 1.5-3 among three, and norms within a factor of 4."""
+    draws = Draws(key, size)
+    mean, components = plasmas(draws, 0.3, 20), jax.random.randint(draws.next(), (size, 1), 1, 4)
+    shares = draws.uniform(1, 4, columns=3) * (jnp.arange(3) < components)
+    shares /= shares.sum(axis=1, keepdims=True)
+
+    def centred(offsets):
+        return (offsets - jnp.sum(offsets * shares, axis=1, keepdims=True)) * (shares > 0)
+
+    ladder = jnp.log(draws.log_uniform(1.5, jnp.where(components == 2, 4, 3), columns=3)).cumsum(axis=1)
+    motions = draws.either(0.2, draws.log_uniform(3e-4, 1e-2) * draws.uniform(-1, 1, columns=3), 0)
+    values = jnp.repeat(mean[:, None], 3, axis=1).at[..., NORM].set(shares + 1e-20)
+    values = values.at[..., KT].set(jnp.clip(values[..., KT] * jnp.exp(centred(ladder)), 0.1, 60))
+    values = values.at[..., REDSHIFT].set(jnp.clip(values[..., REDSHIFT] + centred(motions), *FIT_RANGES["redshift"]))
+    total = draws.either(0.5, draws.log_uniform(3e4, 1e7), draws.log_uniform(100, 1e8))
+    spectra = observed(draws, instruments, values, energy, total)
+    return Examples(spectra, to_coordinates(mean, VELOCITY_FLOOR), components[:, 0])
 
 
-def main(steps=40_000):
-    settings = ModelSettings.checked(FIT_RANGES, 0, ranges=RANGES)
-    simulators = [simulator(settings, *resolution) for resolution in RESOLUTIONS]
+NETWORKS = {
+    "generic": (
+        GENERIC, KIND, one_temperature, (0.27, 22), 24_000,
+        Design("mlp", LogGrid(0.008, -188, 512), {"width": 256, "depth": 5}),  # 0.22-13.3 keV
+    ),
+    "components": (
+        CLASSIFIER, CLASSIFIER_KIND, up_to_three, (0.1, 60), 12_000,
+        Design.cnn(LogGrid(0.0015, -832, 2496), FIT_RANGES["redshift"], width=256, depth=6, classes=3),  # 0.29-12.1 keV
+    ),
+}  # fmt: skip
 
-    def examples(step):
-        rng = np.random.default_rng([SEED, step])
-        parts = []
-        for instrument in simulators:
-            values = prior.draw(settings, rng, PER_INSTRUMENT, ("kT", "abundance", "velocity"))
-            values[::2, 0] = prior.log_uniform(rng, 1, 12, PER_INSTRUMENT // 2)  # most targets are clusters,
-            values[::3, 2] = rng.uniform(-0.01, 0.1, PER_INSTRUMENT // 3)  # and nearby
-            parts.append(instrument.examples(values, sensitivity(rng, PER_INSTRUMENT)))
-        counts, area = np.concatenate([spectra for spectra, _ in parts], axis=1)
-        wanted = prior.log_uniform(rng, 100, 1e8, (len(counts), 1))
-        seconds = np.minimum(wanted / (counts.sum(axis=1, keepdims=True) + 1e-20), 1e14).astype(np.float32)
-        return type(parts[0][0])(counts * seconds, area * seconds), np.concatenate([truth for _, truth in parts])
 
+def main(name, steps=None):
+    output, kind, examples, temperatures, usual_steps, design = NETWORKS[name]
+    steps, ranges = int(steps or usual_steps), {"kT": temperatures, "velocity": (30, 1500)}
+    instruments = build_instruments(design.grid, ranges)
+    energy = jnp.array(design.grid.centres)
+    source = jax.tree_util.Partial(partial(examples, size=PER_INSTRUMENT * len(instruments)), instruments, energy)
+    settings = ModelSettings.checked(FIT_RANGES, 0, ranges={**ranges, "abundance": (0.05, 3)}).record()
     record = {
-        "estimates": ["kT", "abundance", "redshift", "norm"],
-        "settings": settings.record(),
+        "estimates": ESTIMATES,
+        "settings": settings,
         "band": None,
-        "steps": int(steps),
+        **asdict(design),
+        "steps": steps,
         "seed": SEED,
     }
-    network = Mlp(GRID.size, 256, 5, rngs=nnx.Rngs(SEED))
-    run_training(GENERIC, network, GRID, examples, record, lambda done, total: print(done, end="\r", flush=True))
+    training = Streaming(new_network(design, SEED), source, jnp.array([n in ESTIMATES for n in NAMES]), steps, SEED)
+    checkpoint = Checkpoint(output, record, overwrite=True)
+    with progress_bar("Training") as progress:
+        checkpoint.complete(training, steps, progress)
+    save_network(output, training.network(), record, kind, half=True)
+    checkpoint.remove()
 
 
 if __name__ == "__main__":

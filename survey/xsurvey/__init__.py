@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from xsurvey.results.figures import plot_map as plot_map
     from xsurvey.results.figures import write_figure as write_figure
     from xsurvey.results.report import write_report as write_report
+    from xsurvey.spectra.networks.evaluate import evaluate_network as evaluate_network
+    from xsurvey.spectra.networks.sweep import sweep_networks as sweep_networks
+    from xsurvey.spectra.networks.train import train_network as train_network
     from xsurvey.spectra.pipeline import map_spectra as map_spectra
     from xsurvey.spectra.simulate import expected_counts as expected_counts
     from xsurvey.spectra.simulate import simulate_spectra as simulate_spectra
-    from xsurvey.spectra.train import train_network as train_network
     from xsurvey.spectra.variables import Status as Status
     from xsurvey.store.health import store_status as store_status
     from xsurvey.survey import run_survey as run_survey
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Status": "spectra.variables",
     "evaluate_filters": "frames.evaluate",
+    "evaluate_network": "spectra.networks.evaluate",
     "expected_counts": "spectra.simulate",
     "export_store": "results.export",
     "filter_frames": "frames.pipeline",
@@ -41,8 +44,9 @@ _MODULES = {
     "simulate_particles": "frames.particles",
     "simulate_spectra": "spectra.simulate",
     "store_status": "store.health",
+    "sweep_networks": "spectra.networks.sweep",
     "train_filter": "frames.train",
-    "train_network": "spectra.train",
+    "train_network": "spectra.networks.train",
     "write_figure": "results.figures",
     "write_report": "results.report",
 }

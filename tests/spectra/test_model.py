@@ -16,7 +16,7 @@ from xsurvey.spectra.problem import Setup, load_problem
 from xsurvey.spectra.response import ResponseFiles
 from xsurvey_kernels.spectra.likelihood import Model, Spectra, count_rates
 from xsurvey_kernels.spectra.parameters import LIGHT_KM_S, to_coordinates
-from xsurvey_kernels.spectra.training import poisson
+from xsurvey_kernels.spectra.simulation import poisson
 
 
 def line_by_line(kt, abundance, redshift, velocity, norm):

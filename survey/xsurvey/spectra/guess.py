@@ -1,7 +1,6 @@
-"""Saves and loads the network, and runs it on a batch."""
+"""Saves and loads networks, and runs them on a batch."""
 
-from dataclasses import asdict
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,50 +9,93 @@ import numpy as np
 from flax import nnx
 from safetensors.numpy import load_file
 
+from xsurvey.errors import XsurveyError
 from xsurvey.runtime.cache import cached_on_disk
-from xsurvey.spectra import regrid, tiling
+from xsurvey.spectra import tiling
 from xsurvey.spectra.grid import LogGrid
-from xsurvey.spectra.network import KIND, NetworkFile
+from xsurvey.spectra.network import CLASSIFIER, CLASSIFIER_KIND, KIND, Design, NetworkFile, between_tables
 from xsurvey.store.provenance import software_versions
 from xsurvey.store.weights import write_weights
 from xsurvey_kernels.spectra.baseline import Gridded
+from xsurvey_kernels.spectra.cnn import Cnn
 from xsurvey_kernels.spectra.folding import Banded
-from xsurvey_kernels.spectra.mlp import VELOCITY_FLOOR, Mlp
-from xsurvey_kernels.spectra.parameters import ABUNDANCE, to_values
+from xsurvey_kernels.spectra.mlp import VELOCITY_FLOOR, Estimate, Mlp
+from xsurvey_kernels.spectra.paper import PaperMlp
+from xsurvey_kernels.spectra.parameters import NAMES, to_errors, to_values
+
+CLASSES: dict[str, Any] = {"cnn": Cnn, "mlp": Mlp, "paper": PaperMlp}
+
+
+def new_network(design: Design, seed: int = 0) -> Any:
+    return CLASSES[design.architecture](design.grid.size, **design.shape, rngs=nnx.Rngs(seed))
 
 
 def _name(path: tuple) -> str:
     return ".".join(map(str, path))
 
 
-def save_network(path: Path, network: Mlp, grid: LogGrid, record: dict[str, Any]) -> None:
-    arrays = {_name(key): np.asarray(value[...]) for key, value in nnx.to_flat_state(nnx.state(network))}
-    shape = {"width": network.first.out_features, "depth": len(network.layers)}
-    write_weights(path, arrays, KIND, {**record, "mlp": shape, "grid": asdict(grid), "versions": software_versions()})
+def save_network(path: Path, network: nnx.Module, record: dict[str, Any], kind: str = KIND, half: bool = False) -> None:
+    """`half` stores the large matrices in 16 bits."""
+    arrays = {
+        _name(key): np.array(value[...], np.float16 if half and value.size > 10_000 else np.float32)
+        for key, value in nnx.to_flat_state(nnx.state(network))
+    }
+    write_weights(path, arrays, kind, {**record, "versions": software_versions()})
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _load(source: NetworkFile) -> tuple[nnx.GraphDef, nnx.State]:
-    blank = nnx.eval_shape(lambda: Mlp(source.grid.size, **source.record["mlp"], rngs=nnx.Rngs(0)))
-    graph, state = nnx.split(blank)
+    graph, state = nnx.split(nnx.eval_shape(lambda: new_network(source.design)))
     arrays = load_file(source.file.path)
-    return graph, nnx.map_state(lambda key, value: value.replace(jax.device_put(arrays[_name(key)])), state)
+
+    def filled(key: tuple, blank: Any) -> Any:
+        values = arrays.get(_name(key))
+        if values is None or values.shape != blank.shape or not np.isfinite(values).all():
+            raise XsurveyError(f"{source.file.path}: has no usable {_name(key)}; copy it again, or train a new one")
+        return blank.replace(jax.device_put(values.astype(np.float32)))
+
+    return graph, nnx.map_state(filled, state)
 
 
 @lru_cache(maxsize=4)
 @cached_on_disk
-def _regridding(source: LogGrid, target: LogGrid) -> Banded:
-    return tiling.tiled(regrid.overlaps(source.bins, target))
+def _regridding(grid: LogGrid, source: NetworkFile) -> Banded:
+    return tiling.tiled(source.design.overlaps(grid.bins))
 
 
 @partial(jax.jit, static_argnums=0)
-def _apply(graph: nnx.GraphDef, state: nnx.State, onto_grid: Banded, spectra: Gridded) -> jax.Array:
-    return nnx.merge(graph, state)(jax.tree.map(onto_grid, spectra))
+def _apply(graph: nnx.GraphDef, state: nnx.State, onto_cells: Banded | None, spectra: Gridded) -> Estimate:
+    with jax.default_matmul_precision("highest"):  # not a GPU's TF32
+        estimate = nnx.merge(graph, state)(spectra if onto_cells is None else jax.tree.map(onto_cells, spectra))
+    return estimate._replace(shifts=None)
+
+
+def _run(source: NetworkFile, grid: LogGrid | None, spectra: Gridded) -> Estimate:
+    return _apply(*_load(source), grid and _regridding(grid, source), spectra)
+
+
+def estimates(source: NetworkFile, grid: LogGrid | None, spectra: Gridded, abund: str) -> tuple[np.ndarray, np.ndarray]:
+    """Parameter values, neither clipped nor fitted, and their 1 sigma errors: NaN where the network gives none.
+
+    The spectra are on `grid`, or without one on the network's own cells.
+    """
+    at, errors = (np.asarray(array, float) for array in _run(source, grid, spectra)[:2])
+    values = to_values(at, VELOCITY_FLOOR)
+    errors = np.where(np.isin(NAMES, source.estimates), to_errors(values, errors, VELOCITY_FLOOR), np.nan)
+    scale = between_tables(source.record["settings"]["abund"], abund)
+    return values * scale, errors * scale
 
 
 def first_guess(source: NetworkFile, grid: LogGrid, spectra: Gridded, abund: str) -> np.ndarray:
-    """Parameter values for spectra on `grid`, neither clipped nor fitted."""
-    coordinates = _apply(*_load(source), _regridding(grid, source.grid), spectra)
-    values = to_values(np.asarray(coordinates, float), VELOCITY_FLOOR)
-    values[:, ABUNDANCE] *= source.abundance_scale(abund)
-    return values
+    return estimates(source, grid, spectra, abund)[0]
+
+
+@cache
+def _classifier() -> NetworkFile:
+    return NetworkFile.at(CLASSIFIER, CLASSIFIER_KIND)
+
+
+def component_odds(grid: LogGrid, spectra: Gridded) -> np.ndarray:
+    """(batch, 3): the probabilities of one, two and three temperatures, had each been as likely beforehand."""
+    odds = np.exp(np.asarray(_run(_classifier(), grid, spectra).components, float))
+    return odds / odds.sum(axis=1, keepdims=True)

@@ -3,18 +3,62 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.spectra import atomic
+from xsurvey.spectra import atomic, regrid
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.settings import ModelSettings, PathArgument, Span
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.weights import read_record
+from xsurvey_kernels.spectra.parameters import NAMES
 
-KIND = "spectra"
-GENERIC = Path(__file__).parent / "generic.safetensors"
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+KIND, CLASSIFIER_KIND = "spectra", "components"
+GENERIC = Path(__file__).parent / "networks" / "generic.safetensors"
+CLASSIFIER = GENERIC.with_name("components.safetensors")
+
+
+def between_tables(source: str, target: str) -> np.ndarray:
+    """Factors on the parameters that give nearly the same spectrum with another abundance table.
+
+    Iron dominates the lines, and hydrogen and helium make the continuum, each as the square of its charge.
+    """
+    tables = np.array([[0, *atomic.abundance_tables()[name]] for name in (source, target)])  # by atomic number
+    continuum, lines = np.divide(*(tables[:, 1] + 4 * tables[:, 2])), np.divide(*tables[:, atomic.IRON])
+    return np.array([{"abundance": lines / continuum, "norm": continuum}.get(name, 1.0) for name in NAMES])
+
+
+@dataclass(frozen=True)
+class Design:
+    """A network, apart from its weights."""
+
+    architecture: str
+    grid: LogGrid  # of its inputs
+    shape: dict[str, Any]  # the arguments of its class
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> "Design":
+        if record["format_version"] == 1:
+            return cls("mlp", LogGrid(**record["grid"]), {**record["mlp"], "errors": False})
+        return cls(record["architecture"], LogGrid(**record["grid"]), record["shape"])
+
+    @classmethod
+    def cnn(cls, grid: LogGrid, redshift: Span, **shape: int) -> "Design":
+        low, high = (math.log1p(z) / grid.step for z in redshift)
+        first = math.floor(low) - 2
+        return cls("cnn", grid, {**shape, "step": grid.step, "first_lag": first, "lags": math.ceil(high) + 3 - first})
+
+    def overlaps(self, bins: np.ndarray) -> "csr_array":
+        """(cell, bin), for bins in keV."""
+        # The paper's cells are uniform in E, and so in the logarithm of exp(E). They start at whole steps.
+        linear = self.architecture == "paper"
+        return regrid.overlaps(np.exp(bins.astype(float) - self.grid.step / 2) if linear else bins, self.grid)
 
 
 @dataclass(frozen=True)
@@ -23,16 +67,16 @@ class NetworkFile:
     record: dict[str, Any]
 
     @classmethod
-    def at(cls, path: PathArgument | None) -> "NetworkFile":
+    def at(cls, path: PathArgument | None, kind: str = KIND) -> "NetworkFile":
         file = InputFile.at(GENERIC if path is None else path)
-        return cls(file, read_record(file.path, KIND))
+        return cls(file, read_record(file.path, kind))
 
     def __hash__(self) -> int:
         return hash(self.file)
 
     @property
-    def grid(self) -> LogGrid:
-        return LogGrid(**self.record["grid"])
+    def design(self) -> Design:
+        return Design.of(self.record)
 
     @property
     def estimates(self) -> list[str]:
@@ -42,11 +86,6 @@ class NetworkFile:
     def band(self) -> Span | None:
         """None for a network that takes any response."""
         return self.record["band"] and tuple(self.record["band"])
-
-    def abundance_scale(self, abund: str) -> float:
-        """From the network's abundance table to the run's, by the iron that dominates the lines."""
-        trained, wanted = (atomic.relative_abundances(name) for name in (self.record["settings"]["abund"], abund))
-        return float(trained[atomic.IRON] / wanted[atomic.IRON])
 
     def check(self, channels: Channels, band: Span, settings: ModelSettings) -> None:
         if self.band is None:

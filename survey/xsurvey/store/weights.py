@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from xsurvey.errors import XsurveyError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_weights(path: Path, arrays: dict[str, np.ndarray], kind: str, record: dict[str, Any]) -> None:

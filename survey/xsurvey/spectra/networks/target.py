@@ -1,0 +1,61 @@
+"""The response, band and prior that a network is trained for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError
+from xsurvey.spectra.channels import Channels, read_channels
+from xsurvey.spectra.response import ResponseFiles
+from xsurvey.spectra.settings import ModelSettings, Span
+from xsurvey_kernels.spectra.parameters import NAMES
+
+MOST_WIDTH, MOST_DEPTH, MOST_STEPS = 1024, 32, 10**8
+
+
+def check_count(option: str, value: int, least: int, most: int) -> int:
+    if not least <= value <= most:
+        raise XsurveyError(f"{option} {value}: must lie between {least:,} and {most:,}")
+    return int(value)
+
+
+@dataclass(frozen=True)
+class Target:
+    files: ResponseFiles
+    band: Span
+    settings: ModelSettings
+
+    @classmethod
+    def checked(cls, files: ResponseFiles, band: Span | None, settings: ModelSettings) -> "Target":
+        if not settings.free.any():
+            raise XsurveyError("every parameter is frozen, so there is nothing to estimate; free at least one")
+        channels = read_channels(files)
+        band = settings.check_band(band or channels.default_band())
+        channels.in_band(band)
+        return cls(files, band, settings)
+
+    @property
+    def channels(self) -> Channels:
+        return read_channels(self.files)
+
+    @property
+    def chosen(self) -> np.ndarray:
+        return self.channels.in_band(self.band)
+
+    @property
+    def bins(self) -> np.ndarray:
+        return self.channels.bins[self.chosen]
+
+    @property
+    def free(self) -> list[str]:
+        return [name for name, free in zip(NAMES, self.settings.free, strict=True) if free]
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "estimates": self.free,
+            "settings": self.settings.record(),
+            "band": self.band,
+            "response": self.channels.digest,
+            "response_name": " with ".join(file.path.name for file in (self.files.rmf, self.files.arf) if file),
+        }
