@@ -1,9 +1,11 @@
-"""What the benchmarks share: a stopwatch that also watches memory, and a Hitomi-sized response."""
+"""What the benchmarks share: a stopwatch that also watches memory, the peers, and a Hitomi-sized response."""
 
+import json
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -30,6 +32,17 @@ def timed(*arguments, program=("-m", "xsurvey"), cores=None):
         if driver.returncode:
             sys.exit(errors.decode())
         return time.perf_counter() - began, peaks.pop(driver.pid), max(peaks.values(), default=0)
+
+
+def start_peer(python, script, action, *arguments):
+    command = [python, Path(__file__).with_name(f"{script}.py"), action, json.dumps(arguments)]
+    one_thread = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, env=one_thread)
+
+
+def wait(*processes):
+    if any(process.wait() for process in processes):
+        sys.exit("a step failed")
 
 
 def write_hitomi_like(path):

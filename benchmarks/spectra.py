@@ -7,27 +7,14 @@ import argparse
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import peer
 import xarray as xr
-from common import timed
+from common import start_peer, timed, wait
 
 NAMES = ("kT", "abundance", "redshift", "velocity", "norm")
-
-
-def start_peer(python, action, *arguments):
-    command = [python, peer.__file__, action, json.dumps(arguments)]
-    one_thread = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, env=one_thread)
-
-
-def wait(*processes):
-    if any(process.wait() for process in processes):
-        sys.exit("a step failed")
 
 
 def report_accuracy(maps, truth, above_truth, sherpa):
@@ -69,10 +56,10 @@ def main():
     folder, setup, cores = options.folder, peer.INSTRUMENTS[options.instrument], len(os.sched_getaffinity(0))
     case = (str(folder), options.instrument, options.exposure)
     folder.mkdir(parents=True, exist_ok=True)
-    wait(start_peer(options.python, "make", *case, options.spectra))
+    wait(start_peer(options.python, "peer", "make", *case, options.spectra))
 
     shares = np.arange(cores * options.peer_fits).reshape(cores, -1).tolist()
-    wait(*[start_peer(options.python, "fit", *case, rows) for rows in shares])
+    wait(*[start_peer(options.python, "peer", "fit", *case, rows) for rows in shares])
     sherpa = [fit for rows in shares for fit in json.loads((folder / f"sherpa_{rows[0]}.json").read_text())]
     peer_rate = cores / np.mean([fit["cpu_s"] for fit in sherpa])
     print(f"Sherpa+XSPEC, fit time alone on {cores} cores: {peer_rate:.2f} fits/s")
@@ -86,7 +73,7 @@ def main():
         seconds, _, peak = timed(*command)
         rate = options.spectra / seconds
         print(f"xsurvey, {cache} cache: {seconds:.2f} s, {rate:.0f} fits/s, {rate / peer_rate:.0f}x, {peak:.2f} GB")
-    wait(start_peer(options.python, "judge", *case))
+    wait(start_peer(options.python, "peer", "judge", *case))
     report_accuracy(
         xr.open_zarr(folder / "maps.zarr").load(),
         np.load(folder / "truth.npz")["truth"],

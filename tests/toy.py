@@ -40,3 +40,7 @@ def table(maps, suffix=""):
 
 def pulls(maps, truth):
     return (table(maps) - truth) / table(maps, "_err")
+
+
+def cstat(counts, expected):
+    return 2 * np.sum(expected - counts + counts * np.log(np.where(counts > 0, counts, 1) / expected), axis=-1)

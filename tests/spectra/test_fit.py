@@ -8,10 +8,6 @@ from xsurvey import Status
 from xsurvey.spectra.instruments import gaussian_response, write_response
 
 
-def cstat(counts, expected):
-    return 2 * np.sum(expected - counts + counts * np.log(np.maximum(counts, 1) / expected), axis=-1)
-
-
 @pytest.mark.parametrize("exposure", [3e3, 3e5])
 def test_global_minimum_and_honest_errors(fit, fold, tmp_path, exposure):
     rng = np.random.default_rng(2)
@@ -19,8 +15,8 @@ def test_global_minimum_and_honest_errors(fit, fold, tmp_path, exposure):
     expected = fold(truth, exposure)
     counts = rng.poisson(expected)
     maps = fit(toy.write_pha(tmp_path / "prior.pha", {"COUNTS": counts}, EXPOSURE=exposure))
-    assert np.all(maps["cstat"] < cstat(counts, expected) + 1)
-    np.testing.assert_allclose(maps["cstat"], cstat(counts, fold(toy.table(maps), exposure)), atol=0.5)
+    assert np.all(maps["cstat"] < toy.cstat(counts, expected) + 1)
+    np.testing.assert_allclose(maps["cstat"], toy.cstat(counts, fold(toy.table(maps), exposure)), atol=0.5)
     pulls = toy.pulls(maps, truth)[maps["status"].values == 0]
     assert len(pulls) > (240 if exposure > 1e5 else 150)
     np.testing.assert_allclose(np.diff(np.percentile(pulls, [16, 84], axis=0), axis=0) / 2, 1, atol=0.2)
@@ -33,7 +29,7 @@ def test_minimum_on_a_temperature_node(fit, fold, tmp_path):
     counts = np.random.default_rng(3).poisson(fold([truth] * 200, 1e6))
     maps = fit(toy.write_pha(tmp_path / "node.pha", {"COUNTS": counts}, EXPOSURE=1e6))
     assert not maps["status"].any()
-    assert np.all(maps["cstat"] < cstat(counts, fold(truth, 1e6)) + 0.05)
+    assert np.all(maps["cstat"] < toy.cstat(counts, fold(truth, 1e6)) + 0.05)
 
 
 def test_frozen_parameters_and_ranges(fit, fold, counts, tmp_path):
@@ -44,7 +40,7 @@ def test_frozen_parameters_and_ranges(fit, fold, counts, tmp_path):
 
     bare, solar = fold([[4, 0, 0.03, 200, 1], [4, 1, 0.03, 200, 1]])
     best = optimize.minimize(
-        lambda x: cstat(counts, x[1] * (bare + x[0] * (solar - bare))), [0.6, 0.1], method="Nelder-Mead", tol=1e-7
+        lambda x: toy.cstat(counts, x[1] * (bare + x[0] * (solar - bare))), [0.6, 0.1], method="Nelder-Mead", tol=1e-7
     )
     np.testing.assert_allclose([maps["abundance"], maps["norm"]], best.x, rtol=5e-4)
 
@@ -99,5 +95,5 @@ def test_a_narrow_band_does_not_match_the_wrong_lines(fit, fold, tmp_path):
     maps = fit(toy.write_pha(tmp_path / "narrow.pha", {"COUNTS": counts}, EXPOSURE=1e7), band=(6, 7))
     trusted = maps["status"].values == 0
     assert trusted.sum() > 100
-    assert np.all((maps["cstat"] < cstat(counts[:, band], expected[:, band]) + 4)[trusted])
+    assert np.all((maps["cstat"] < toy.cstat(counts[:, band], expected[:, band]) + 4)[trusted])
     assert np.abs(toy.pulls(maps, truth)[trusted, 0]).max() < 5

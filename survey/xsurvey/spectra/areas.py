@@ -5,7 +5,7 @@ import numpy as np
 from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.response import Parts, ResponseFiles, area_below, read_arf
 
-ROUGHEST = 1e-3  # share of the area that changes from one cell to the next, beyond a steady slope
+ROUGHEST = 1e-3  # rms change from one cell to the next beyond a steady slope; 1e7 counts would just show it
 WIDEST_RATIO = 30.0  # the folding's tiles leave out what is negligible with its own area
 
 
@@ -25,7 +25,7 @@ def relative_area(parts: Parts, folded: ResponseFiles, grid: LogGrid) -> np.ndar
     if not wanted[seen].sum() > (1 - 1e-6) * wanted.sum():
         return None
     ratio = np.interp(np.arange(grid.size), np.flatnonzero(seen), wanted[seen] / held[seen])
-    roughness = np.abs(np.diff(ratio, 2)) @ held[1:-1] / wanted.sum()
+    roughness = np.sqrt((np.diff(ratio, 2) / np.maximum(ratio[1:-1], 1e-30)) ** 2 @ wanted[1:-1] / wanted.sum())
     useful = ratio[wanted > 1e-3 * wanted.max()]
     return ratio if roughness < ROUGHEST and useful.max() < WIDEST_RATIO * useful.min() else None
 
