@@ -56,16 +56,12 @@ def measure(name, options):
     print(f"  {rate:.0f} fits/s against {peer_rate:.2f}: {rate / peer_rate:.0f}x")
     sigmas, excess, ratios = map(np.array, zip(*(compared(maps, *item) for item in sherpa.items()), strict=True))
     print(f"  {len(sherpa)} fits: at most {sigmas.max():.2f} sigma from Sherpa; cstat at most {excess.max():+.2f}")
-    print(
-        f"  errors over Sherpa's: median {np.nanmedian(ratios):.3f}, 90% within {np.nanquantile(abs(ratios - 1), 0.9):.1%}"
-    )
+    print("  errors over Sherpa's, at 10, 50 and 90%:", np.nanpercentile(ratios, [10, 50, 90]).round(3))
     truth, good = np.load("truth.npz"), maps["status"].values == 0
     pulls = np.array([(maps[key] - np.resize(truth[key], len(good))) / maps[f"{key}_err"] for key in CASES[name].truth])
     low, median, high = np.nanpercentile(pulls[:, good], [15.87, 50, 84.13], axis=1)
     widths = (high - low) / 2
-    print(
-        f"  status 0: {good.mean():.1%}; pull widths {widths.min():.2f}-{widths.max():.2f}, medians within {abs(median).max():.2f}"
-    )
+    print(f"  status 0: {good.mean():.1%}; pull widths {widths.round(2)}, medians {median.round(2)}")
 
 
 def main():

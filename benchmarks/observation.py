@@ -14,6 +14,8 @@ import xarray as xr
 from common import start_peer, timed, wait
 from model_cases import PLASMA, Z0
 
+from xsurvey import Status
+
 
 def main(python, folder, *options):
     setup = peer.INSTRUMENTS["xifu"]
@@ -29,18 +31,19 @@ def main(python, folder, *options):
     maps, truth = xr.open_zarr("maps.zarr").load(), np.load("truth.npz")
     _, first, number = np.unique(maps["bin"].values.ravel(), return_index=True, return_inverse=True)
     bins = {name: values.values.ravel()[first] for name, values in maps.items()}
-    good = bins["status"] == 0
-    print(f"{len(first)} bins in {seconds:.1f} s; status 0: {good.mean():.1%}")
+    good = bins["status"] & ~np.uint16(Status.AT_BOUND) == 0  # leaving out the limits would narrow the pulls
+    print(f"{len(first)} bins, {seconds:.1f} s; status 0: {np.mean(bins['status'] == 0):.1%}; good: {good.mean():.1%}")
     for name in (*PLASMA, "powerlaw_norm"):
         # A bin's truth is that of its pixels, weighted by the light from each.
         weight = (truth["vignetting"] * (1 if "norm" in name else truth["norm"])).ravel()
         mean = np.bincount(number, weight * truth[name].ravel()) / np.bincount(number, weight)
-        pulls = (bins[name] - mean) / bins[f"{name}_err"]
+        toward = np.where(mean > bins[name], bins[f"{name}_high"], bins[f"{name}_low"])
+        pulls = (bins[name] - mean) / np.abs(toward - bins[name])
         if name in PLASMA:
             print(f"{name:10} pull width {pulls[good].std():.2f}, median {np.median(pulls[good]):+.2f}")
         else:
             print(
-                f"nucleus: pulls {pulls[mean > 0].round(1)}; found in {np.mean(bins[name][mean == 0] > 0):.1%} of the rest"
+                f"nucleus: pulls {pulls[mean > 0].round(1)}; falsely found in {np.mean(bins[name][mean == 0] > 0):.1%}"
             )
 
 

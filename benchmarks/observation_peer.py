@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,10 +47,10 @@ def events(folder):
         rows.append(np.column_stack([np.tile(np.add(place[::-1], 1), (len(channels), 1)), channels]))
     rows = rng.permutation(np.concatenate(rows))
 
-    sky = {"coord_ref_point": (SIDE + 1) / 2, "coord_unit": "deg"}
+    on_sky = partial(fits.Column, format="E", coord_ref_point=(SIDE + 1) / 2, coord_unit="deg")
     table = fits.BinTableHDU.from_columns([
-        fits.Column("X", "E", array=rows[:, 0], coord_type="RA---TAN", coord_ref_value=50, coord_inc=-PIXEL_DEGREES, **sky),
-        fits.Column("Y", "E", array=rows[:, 1], coord_type="DEC--TAN", coord_ref_value=41, coord_inc=PIXEL_DEGREES, **sky),
+        on_sky("X", array=rows[:, 0], coord_type="RA---TAN", coord_ref_value=50, coord_inc=-PIXEL_DEGREES),
+        on_sky("Y", array=rows[:, 1], coord_type="DEC--TAN", coord_ref_value=41, coord_inc=PIXEL_DEGREES),
         fits.Column("PI", "J", array=rows[:, 2]),
     ], name="EVENTS")  # fmt: skip
     table.header.update(EXPOSURE=EXPOSURE, TLMIN1=0.5, TLMAX1=SIDE + 0.5, TLMIN2=0.5, TLMAX2=SIDE + 0.5)

@@ -54,9 +54,8 @@ def best_level(background: Background, counts: Array, source: Array) -> Float[Ar
 
 
 def lost_curvature(
-    group: Int[Array, "batch bin"], slopes: Float[Array, "batch row bin"], counts: Array, share: Array, measured: Array
+    group: Int[Array, "batch bin"], coupling: Float[Array, "batch row bin"], firmness: Float[Array, "batch bin"]
 ) -> Float[Array, "batch row row"]:
-    """What the unknown levels take from the curvature. `slopes` are of ln(model), and `share` is the background's."""
-    coupling = group_sums(group, (slopes * (counts * share)[:, None]).swapaxes(1, 2))
-    firmness = group_sums(group, measured + counts * share**2) + TINY
+    """What the unknown levels take from the curvature, given its terms across and along their logarithms."""
+    coupling, firmness = group_sums(group, coupling.swapaxes(1, 2)), group_sums(group, firmness) + TINY
     return jnp.einsum("bgi,bgj->bij", coupling / firmness[..., None], coupling, precision="highest")

@@ -8,6 +8,7 @@ from xsurvey_kernels.spectra.search import ABSENT, behind, distinct, leaders, po
 
 # Falls in cstat that noise alone exceeds in under 1% of spectra; see docs/validation.md.
 ANOTHER_PLASMA, ANOTHER_REDSHIFT, A_NUCLEUS = 10.0, 8.0, 11.0
+HINT = 4.0
 WORTH_POLISHING = 3.0
 DECISIVE, GOOD_FIT_SIGMAS = 100.0, 3.0  # a fall in cstat and a goodness after which no other start is worth trying
 # Ways to split a plasma: the changes in ln kT of what stays and of what leaves, and the share of the norm that leaves.
@@ -91,6 +92,14 @@ def by_temperature(problem: Problem, found: Found) -> Found:
 def needs_another_plasma(problem: Problem, fewer: Found, more: Found) -> np.ndarray:
     own_redshifts = problem.layout.plasmas[-1, REDSHIFT] != REDSHIFT
     return fewer.fits.cstat - more.fits.cstat > ANOTHER_PLASMA + ANOTHER_REDSHIFT * own_redshifts
+
+
+def hints_at_nucleus(problem: Problem, batch: Batch, best: Found) -> np.ndarray:
+    """From fits without one, which of them deserve the search with one."""
+    plain, trial = refit(problem, batch, best, exact=False), best(np.arange(len(best.rows)))
+    trial.fits.free[:, problem.layout.of_kind("powerlaw_norm", "line_norm")] = True
+    fall = plain.fits.cstat - refit(problem, batch, trial, exact=False).fits.cstat
+    return ~((fall < HINT) & (best.fits.goodness < GOOD_FIT_SIGMAS))
 
 
 def without_idle_nucleus(problem: Problem, batch: Batch, best: Found) -> tuple[Found, np.ndarray]:

@@ -59,8 +59,10 @@ class Model(NamedTuple):
         rates = self.folding(emission.slopes)
         at, _, expected = _expected(layout, rates[:, total_row(layout)], emission.unit, data, at, bounds)
         slopes = _log_slopes(layout, rates, data, expected)
-        fisher = _curvature(slopes, data, expected, expected.total, expected.measured)
-        score = jnp.sum(slopes * (data.counts - expected.total)[:, None], axis=2)
+        fisher = _curvature(at.shape[1], slopes, data, expected, expected.total, expected.measured)
+        score = jnp.sum(slopes.rows * ((data.counts - expected.total) * slopes.factor)[:, None], axis=2)[
+            :, : at.shape[1]
+        ]
         return Likelihood(at, _statistic(data, expected), score, fisher, fisher, jnp.zeros(len(at)))
 
 
@@ -88,8 +90,8 @@ class ExactModel(NamedTuple):
 
         data, expected = _in_blocks(data, expected, self.binned.outputs)
         slopes = _log_slopes(layout, self.binned(emission.slopes), data, expected)
-        fisher = _curvature(slopes, data, expected, expected.total, expected.measured)
-        seen = _curvature(slopes, data, expected, data.counts, data.background and data.background.level)
+        fisher = _curvature(at.shape[1], slopes, data, expected, expected.total, expected.measured)
+        seen = _curvature(at.shape[1], slopes, data, expected, data.counts, data.background and data.background.level)
         return Likelihood(at, cstat, score, fisher, seen - bend, goodness(data.counts, expected.total))
 
 
@@ -137,25 +139,32 @@ def regrouped(group: Array | None, channels: Array) -> Array | None:
     return jnp.cumsum(jnp.diff(picked, axis=1, prepend=picked[:, :1]) > 0, axis=1)
 
 
-def _log_slopes(layout: Layout, rates: Array, data: Spectra, expected: Expected) -> Float[Array, "batch n bin"]:
-    """Of ln(counts), from the slopes of the source's rate."""
-    rate = rates[:, total_row(layout)]
-    per_rate = jnp.where(rate > 1e-14, 1 / rate, 0)
+class _LogSlopes(NamedTuple):
+    """Those of ln(counts) are the product of these two, which is never formed: XLA would do it slowly."""
+
+    rows: Float[Array, "batch row bin"]  # a last row beyond the coordinates is sliced from the results
+    factor: Float[Array, "batch bin"]
+
+
+def _log_slopes(layout: Layout, rates: Array, data: Spectra, expected: Expected) -> _LogSlopes:
+    rate, total = rates[:, total_row(layout)], jnp.maximum(expected.total, LEAST_COUNTS)
+    factor = jnp.where(rate > 1e-14, 1 / rate, 0)  # its square must fit in float32
     if expected.under is not None:
-        per_rate *= 1 - expected.under / jnp.maximum(expected.total, LEAST_COUNTS)
-    slopes = rates[:, : len(layout.names)] * per_rate[:, None]
+        factor *= 1 - expected.under / total
     if "background_scale" in layout:
-        template = data.background.level / jnp.maximum(expected.total, LEAST_COUNTS)
-        slopes = slopes.at[:, layout["background_scale"]].set(template)
-    return slopes
+        rows = (rates * factor[:, None]).at[:, layout["background_scale"]].set(data.background.level / total)
+        return _LogSlopes(rows, jnp.ones_like(factor))
+    return _LogSlopes(rates, factor)
 
 
-def _curvature(slopes: Array, data: Spectra, expected: Expected, counts: Array, measured: Any) -> Array:
-    gram = jnp.einsum("bic,bjc->bij", slopes * counts[:, None], slopes, precision="highest")
-    if expected.measured is None:
-        return gram
-    share = expected.under / jnp.maximum(expected.total, LEAST_COUNTS)
-    return gram - lost_curvature(data.background.group, slopes, counts, share, measured)
+def _curvature(size: int, slopes: _LogSlopes, data: Spectra, expected: Expected, counts: Array, measured: Any) -> Array:
+    rows, factor = slopes
+    gram = jnp.einsum("bic,bjc->bij", rows * (counts * factor**2)[:, None], rows, precision="highest")
+    if expected.measured is not None:
+        share = expected.under / jnp.maximum(expected.total, LEAST_COUNTS)
+        coupling = rows * (factor * counts * share)[:, None]
+        gram -= lost_curvature(data.background.group, coupling, measured + counts * share**2)
+    return gram[:, :size, :size]
 
 
 def _statistic(data: Spectra, expected: Expected) -> Float[Array, " batch"]:

@@ -10,6 +10,7 @@ from xsurvey_kernels.spectra.parameters import (
     LIGHT_KM_S,
     NAMES,
     NORM,
+    NUCLEUS,
     REDSHIFT,
     VELOCITY,
     coordinate_covariance,
@@ -26,14 +27,16 @@ LONGEST_RESTART = 0.01  # in redshift, for each sigma
 ABSENT = -80.0  # ln norm of a plasma that is left out
 
 
-def find_minimum(problem: Problem, batch: Batch, rows: np.ndarray, guess: np.ndarray) -> tuple[Found, np.ndarray]:
+def find_minimum(
+    problem: Problem, batch: Batch, rows: np.ndarray, guess: np.ndarray, nucleus: bool
+) -> tuple[Found, np.ndarray]:
     """The best fit of each spectrum in `rows`, which rise, and its lead in cstat over any at another redshift.
 
     `guess` has five coordinates for each.
     """
     guess = np.clip(guess, *np.asarray(problem.bounds)[:, : len(NAMES)])
     peaks = scan_rows(problem, batch, rows, guess, thorough=False)
-    first = _open(problem, batch, rows, peaks.at[:, 0])
+    first = _open(problem, batch, rows, peaks.at[:, 0], nucleus)
     lead = peaks.fall[:, 0] - peaks.fall[:, 1]
     stayed = ~elsewhere(first.fits.at, peaks.at[:, 0])
     clear = (peaks.fall[:, 0] > STRONG) & (lead > DECISIVE + 0.15 * peaks.fall[:, 0]) & stayed & first.fits.converged
@@ -55,21 +58,23 @@ def find_minimum(problem: Problem, batch: Batch, rows: np.ndarray, guess: np.nda
     return polished(leaders(polished)), lead
 
 
-def _open(problem: Problem, batch: Batch, rows: np.ndarray, plasma: np.ndarray) -> Found:
+def _open(problem: Problem, batch: Batch, rows: np.ndarray, plasma: np.ndarray, nucleus: bool) -> Found:
     """The first coarse fits. A nucleus or unknown absorption passes for a hotter plasma, so they get several starts."""
     layout = problem.layout
     start = np.array(problem.start)[None].repeat(len(rows), axis=0)
     start[:, : len(NAMES)] = plasma
     start[:, layout.of_kind(*ELEMENTS.keys() - {"He"})] = plasma[:, ABUNDANCE, None]
     start[:, layout.plasmas[1:, NORM]] = ABSENT
+    start[:, layout.of_kind("powerlaw_norm", "line_norm")] *= nucleus
     starts = [start]
-    if "nh" in layout or "powerlaw_norm" in layout:
+    if "nh" in layout or nucleus:
         starts.append(start.copy())
         starts[-1][:, [KT, ABUNDANCE]] += [-1.0, 0.3]
-    if "powerlaw_norm" in layout:
+    if nucleus:
         starts += [start.copy(), start.copy()]
         starts[-2][:, layout["photon_index"]], starts[-1][:, layout["photon_index"]] = 1.0, 2.8
     held = np.isin(np.arange(len(layout.names)), np.setdiff1d(layout.plasmas[1:], layout.plasmas[0]))
+    held[layout.of_kind(*NUCLEUS)] = not nucleus
     found = fit_rows(problem, batch, np.tile(rows, len(starts)), np.concatenate(starts), False, held)
     return found(leaders(found))
 

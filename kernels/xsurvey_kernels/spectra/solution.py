@@ -30,8 +30,11 @@ def solve(
     test_nucleus: bool = False,
 ) -> Solution:
     """Each spectrum gets all the layout's plasmas or, given the `odds` of each number, those that it needs."""
-    best, lead = find_minimum(problem, batch, rows, guess)
     plasmas, has_nucleus = np.ones(len(rows), int), np.full(len(rows), "powerlaw_norm" in problem.layout)
+    best, lead = find_minimum(problem, batch, rows, guess, has_nucleus[0] and not test_nucleus)
+    if test_nucleus and (has_nucleus := components.hints_at_nucleus(problem, batch, best)).any():
+        found, lead[has_nucleus] = find_minimum(problem, batch, rows[has_nucleus], guess[has_nucleus], True)
+        best = replaced(best, has_nucleus, found)
     for present in range(1, len(problem.layout.plasmas)):
         tried = plasmas == present
         if odds is not None:
@@ -42,6 +45,8 @@ def solve(
             tried[tried] = kept
             best, plasmas = replaced(best, tried, more(kept)), plasmas + tried
     if test_nucleus:
-        best, has_nucleus = components.without_idle_nucleus(problem, batch, best)
+        found, kept = components.without_idle_nucleus(problem, batch, best(has_nucleus))
+        best = replaced(best, has_nucleus, found)
+        has_nucleus[has_nucleus] = kept
     best, lopsided = across_nodes(problem, batch, best)
     return Solution(components.by_temperature(problem, best), lead, lopsided, plasmas, has_nucleus)
