@@ -49,7 +49,7 @@ def spectral_kernels(folder, rng):
             np.random.default_rng(1).poisson(xsurvey.expected_counts(truth, rmf=rmf, nh=NH, exposure=EXPOSURE)),
         )
     fitter, network = Fitter(Setup(ResponseFiles.at(rmf, None), (1.8, 9), settings)), NetworkFile.at(None)
-    size = min(batch_size(BATCH, 5 * BYTES_PER_CHANNEL * len(fitter.chosen)), 2048)
+    size = min(batch_size(BATCH, 5 * BYTES_PER_CHANNEL * len(fitter.chosen)), 8192)
     counts = np.resize(np.load(folder / "counts.npy")[:, fitter.chosen], (size, len(fitter.chosen)))
     data = Spectra(counts.astype("f4"), np.full((size, 1), EXPOSURE, "f4"))
     at = to_coordinates(np.resize(truth, (size, 5)), fitter.velocity_floor)

@@ -12,12 +12,13 @@ from xsurvey_kernels.spectra.baseline import Gridded, baseline
 from xsurvey_kernels.spectra.fitter import Fits, minimise
 from xsurvey_kernels.spectra.folding import Banded, block_sums
 from xsurvey_kernels.spectra.likelihood import ExactModel, Model, Spectra, regrouped
-from xsurvey_kernels.spectra.parameters import Layout
+from xsurvey_kernels.spectra.parameters import NAMES, Layout
 from xsurvey_kernels.spectra.scan import Patterns, Peaks, scan
 
 T = TypeVar("T")
 
 CELLS_PER_BIN = 2  # of the coarse model
+ACCELERATOR_LANES = 1024
 COARSE_TOLERANCE, EXACT_TOLERANCE = 0.05, 0.005  # in cstat
 
 
@@ -108,9 +109,10 @@ def _binned(cells: Array) -> Array:
 
 
 def _lanes(size: int, problem: Problem) -> int:
-    """Spectra per pass: few enough to stay in a CPU's cache, or all of them on an accelerator."""
+    """Spectra per pass: few enough to stay in a CPU's cache, or just enough to fill an accelerator."""
     rows = len(problem.layout.plasmas) * problem.exact.table.emission.shape[2]
-    return min(size, 16 if rows <= 2 else 8 if rows <= 6 else 4) if jax.default_backend() == "cpu" else size
+    on_cpu = 16 if rows <= 2 else 8 if rows <= 6 else 4
+    return min(size, on_cpu if jax.default_backend() == "cpu" else ACCELERATOR_LANES)
 
 
 def fit_rows(
@@ -136,10 +138,12 @@ def refit(problem: Problem, batch: Batch, found: Found, exact: bool, tolerance: 
 
 
 def scan_rows(problem: Problem, batch: Batch, rows: np.ndarray, near: np.ndarray, thorough: bool) -> Peaks:
-    gridded, size = jax.device_get(batch.gridded), _lanes(len(batch.total), problem) * (1 if thorough else 4)
+    size = min(_lanes(len(batch.total), problem) * 4, len(batch.total))
     parts = [
-        scan(problem.patterns, _take(gridded, some_rows), some_near, thorough)
-        for some_rows, some_near in _padded(size, rows, near[:, :5].astype(np.float32))
+        scan(problem.patterns, batch.gridded, *some, thorough)
+        for some in _padded(
+            max(min(size // 4, 128) if thorough else size, 1), rows, near[:, : len(NAMES)].astype(np.float32)
+        )
     ]
     return _take(join(*jax.device_get(parts)), slice(len(rows)))
 

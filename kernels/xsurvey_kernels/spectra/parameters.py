@@ -79,8 +79,13 @@ def coordinate_covariance(curvature: np.ndarray, free: np.ndarray) -> np.ndarray
     matrix = np.where(both, np.nan_to_num(curvature.astype(float), posinf=0, neginf=0), 0)
     scale = (np.abs(np.einsum("bii->bi", matrix)) + 1e-4) ** -0.5
     scales = scale[:, :, None] * scale[:, None]
-    strengths, directions = np.linalg.eigh(np.where(np.eye(free.shape[-1], dtype=bool), 1, matrix * scales))
-    inverse = directions / np.maximum(strengths, 1e-9)[:, None] @ directions.swapaxes(1, 2)
+    unit = np.where(np.eye(free.shape[-1], dtype=bool), 1 + 1e-9, matrix * scales)
+    inverse = np.linalg.inv(unit)
+    # Rounding leaves a flat direction with a curvature of either sign. Eigenvectors cope, but take five times as long.
+    variances = np.einsum("bii->bi", inverse)
+    flat = ~((variances > 0.99) & (variances < 1e5)).all(axis=1)
+    strengths, directions = np.linalg.eigh(unit[flat])
+    inverse[flat] = directions / np.maximum(strengths, 1e-9)[:, None] @ directions.swapaxes(1, 2)
     return inverse * scales * both
 
 

@@ -59,12 +59,13 @@ def pattern_transforms(
 
 
 @partial(jax.jit, static_argnames="thorough")
-def scan(patterns: Patterns, spectra: Gridded, near: Float[Array, "batch 5"], thorough: bool) -> Peaks:
+def scan(patterns: Patterns, spectra: Gridded, rows: Array, near: Float[Array, "batch 5"], thorough: bool) -> Peaks:
     """Likely starting points, best first.
 
     The quick scan gives two redshifts, from patterns like `near` at every line width. The thorough one
     also varies kT and abundance, and gives several for each width: a faint blend can be broad or narrow.
     """
+    spectra = Gridded(spectra.counts[rows], spectra.area[rows])
     length = 2 * (patterns.transforms.shape[-1] - 1)
     smooth = _baseline(spectra, patterns.energies, near[:, KT] - near[:, REDSHIFT], patterns.step)
     data = jnp.fft.rfft(jnp.stack([spectra.counts, smooth], axis=1), length).conj()
