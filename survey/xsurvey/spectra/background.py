@@ -53,8 +53,11 @@ class Backgrounds:
         return self.follows_headers and named is not None and not named.exists()
 
     def choices(self) -> dict[str, Any]:
-        kind = "template" if self.template else "spectrum" if self.spectrum else "header"
-        return {"background": kind, "background_area": self.area, "ignore_background": self.ignore}
+        given = {
+            "background": "template" if self.template else self.spectrum and "spectrum",
+            "background_area": self.area,
+        }
+        return {"ignore_background": self.ignore} | {name: value for name, value in given.items() if value}
 
     def record(self, named: Iterable[Path | None], band: Span) -> list[dict[str, str]]:
         """The files in use. A mistake in the first shows now."""

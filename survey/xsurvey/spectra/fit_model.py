@@ -123,9 +123,8 @@ class FitModel:
             "model": f"TBabs*({' + '.join(parts)})" if len(parts) > 1 else f"TBabs*{parts[0]}",
             "freeze": {name: low for name, (low, high) in spans.items() if low == high} | dict(self.held),
             "ranges": {name: [low, high] for name, (low, high) in spans.items() if low < high},
-            "components": self.components,
-            "nucleus": self.nucleus,
-            "z0": self.z0,
+            **({} if self.components == 1 else {"components": self.components}),
+            **{name: value for name, value in (("nucleus", self.nucleus), ("z0", self.z0)) if value is not None},
         }
 
 

@@ -45,7 +45,7 @@ class Fitting:
             spectrum=files[0] if kind == "spectrum" else None,
             template=files[0] if kind == "template" else None,
             area=settings.get("background_area"),
-            ignore=settings["ignore_background"] or kind is None,
+            ignore=settings["ignore_background"] or not files,
         )
         return cls(store, tuple(settings["band"]), model, NetworkFile.at(None), backgrounds, fit=fit)
 

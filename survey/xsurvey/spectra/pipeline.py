@@ -172,13 +172,15 @@ def maps_job(
         mapper = observation and Mapper(observation, workspace, fitted)
         backgrounds = Backgrounds.checked(background, background_template, background_area, ignore_background)
         named = observation.table.rows if observation else [source.stack for source in sources]
-        choices = {"band": fitted, "exposure": exposure, "errors": errors, "fit": fit, **backgrounds.choices()}
+        used = backgrounds.record((each.background for each in named), fitted)
+        choices = {"band": fitted, "exposure": exposure, **backgrounds.choices()}
+        choices |= ({} if errors == COVARIANCE else {"errors": errors}) | ({} if fit else {"fit": fit})
         choices |= observation.record() if observation else {}
         workspace.begin({
             "settings": {**model.record(), **choices},
             "inputs": [file.record() for file in files],
             "responses": found.record(),
-            "backgrounds": backgrounds.record((each.background for each in named), fitted),
+            **({"backgrounds": used} if used else {}),
             "network": weights.file.record(),
         })  # fmt: skip
         if mapper:
