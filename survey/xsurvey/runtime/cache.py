@@ -1,7 +1,9 @@
 """The user's private cache of derived tables and compiled kernels."""
 
+import fcntl
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -32,6 +34,19 @@ def _call(release: str, name: str, arguments: tuple, call: Callable[[], T]) -> T
     return call()
 
 
+@contextmanager
+def _turn(name: str) -> Iterator[None]:
+    """So that one worker reads a large response or builds a table, and the others take its result."""
+    if (folder := cache_folder("locks")) is None:
+        yield
+        return
+    with (folder / name).open("w") as lock:
+        with suppress(OSError):  # a file system without locks only repeats the work
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    (folder / name).unlink(missing_ok=True)
+
+
 def cached_on_disk(function: Callable[P, T]) -> Callable[P, T]:
     """Remember results between runs of one release. Arguments must identify file contents, not just paths."""
 
@@ -46,6 +61,11 @@ def cached_on_disk(function: Callable[P, T]) -> Callable[P, T]:
         name = f"{function.__module__}.{function.__qualname__}"
         # Joblib tells equal strings apart when they are different objects; their text is the same.
         key = (repr(args), repr(kwargs))
-        return memory.cache(_call, ignore=["call"])(code_digest(name.split(".")[1]), name, key, compute)
+        remembered, arguments = (
+            memory.cache(_call, ignore=["call"]),
+            (code_digest(name.split(".")[1]), name, key, compute),
+        )
+        with nullcontext() if remembered.check_call_in_cache(*arguments) else _turn(joblib.hash(arguments[:3])):
+            return remembered(*arguments)
 
     return cached
