@@ -6,7 +6,7 @@ import pytest
 from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 
 import toy
 import xsurvey
@@ -14,7 +14,8 @@ from xsurvey.spectra import atomdb, atomic, tiling
 from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.problem import Setup, load_problem
 from xsurvey.spectra.response import ResponseFiles
-from xsurvey_kernels.spectra.likelihood import Model, Spectra, count_rates
+from xsurvey_kernels.spectra import fitter
+from xsurvey_kernels.spectra.likelihood import Likelihood, Model, Spectra, count_rates
 from xsurvey_kernels.spectra.parameters import LIGHT_KM_S, to_coordinates
 from xsurvey_kernels.spectra.simulation import poisson
 
@@ -77,6 +78,17 @@ def test_score_and_hessian_match_automatic_differentiation(problem, counts):
     assert float(found.cstat[0]) == pytest.approx(2 * float(value), abs=0.1)
     np.testing.assert_allclose(found.score[0] / scale, -gradient / scale, atol=0.02)
     np.testing.assert_allclose(found.hessian[0] / np.outer(scale, scale), hessian / np.outer(scale, scale), atol=0.02)
+
+
+@given(st.integers(0, 10_000))
+def test_a_step_is_the_best_inside_its_box(seed):
+    rng = np.random.default_rng(seed)
+    design, target = rng.normal(size=(12, 8)) + 5 * rng.normal(size=(12, 1)), 5 * rng.normal(size=12)
+    low, high = -rng.random(8) * (rng.random(8) < 0.6), rng.random(8) + 1e-3
+    point = Likelihood(None, None, np.float32(design.T @ target), None, np.float32(design.T @ design), None)
+    step = np.asarray(jax.jit(fitter._step)(point, np.float32(low), np.float32(high)))
+    best = optimize.lsq_linear(design, target, (low, high), "bvls")
+    assert np.sum((design @ step - target) ** 2) == pytest.approx(2 * best.cost, abs=0.01)
 
 
 def test_no_product_in_the_likelihood_may_use_tf32(problem):

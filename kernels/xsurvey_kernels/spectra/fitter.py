@@ -86,17 +86,22 @@ def _step(best: Likelihood, low: Float[Array, " n"], high: Float[Array, " n"]) -
     matrix = jnp.where(jnp.eye(len(scale), dtype=bool), 1 + 1e-6, best.hessian / jnp.outer(scale, scale))
     score, low, high = best.score / scale, low * scale, high * scale
 
-    def improve(_: Array, step: Array) -> Array:
+    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        step, pinned, rounds, _ = state
         slope = score - jnp.sum(matrix * step[None], axis=1)
-        free = ~(((step <= low) & (slope <= 0)) | ((step >= high) & (slope >= 0)))
+        free = ~(pinned | ((step <= low) & (slope <= 0)) | ((step >= high) & (slope >= 0)))
         move = _eliminate(jnp.column_stack([_among(free, matrix), jnp.where(free, slope, 0)]))[0][:, -1]
         limit = jnp.where(move > 0, high, low)
         share = jnp.where(move != 0, (limit - step) / move, jnp.inf)
-        # Stop at the first wall in the way, but slide along one that already touches.
-        length = jnp.minimum(jnp.min(jnp.where(share > 0, share, jnp.inf)), 1)
-        return jnp.where(share <= length, limit, step + length * move)
+        # Stop at the first wall in the way. If it already touches, pin that coordinate and try again.
+        length = jnp.minimum(jnp.min(share), 1)
+        step = jnp.where(share <= length, limit, step + length * move)
+        slope -= length * jnp.sum(matrix * move[None], axis=1)
+        inward = ((step <= low) & (slope > 1e-3) | (step >= high) & (slope < -1e-3)) & (low < high)
+        return step, (pinned | (share <= 0)) & (length < 1), rounds + 1, (length < 1) | inward.any()
 
-    return lax.fori_loop(0, min(len(scale) - 1, 8), improve, jnp.zeros_like(scale)) / scale
+    start = (jnp.zeros_like(scale), jnp.zeros(len(scale), bool), jnp.zeros((), int), jnp.ones((), bool))
+    return lax.while_loop(lambda state: state[3] & (state[2] < 3 * len(scale)), improve, start)[0] / scale  # type: ignore[arg-type]
 
 
 def _within(best: Likelihood, bounds: Float[Array, "2 n"], reach: Float[Array, " n"]) -> tuple[Array, Array]:
@@ -143,7 +148,7 @@ def _advance(
     strength = best.at[ABUNDANCE] ** 2 * best.fisher[ABUNDANCE, ABUNDANCE]
     smooth = jnp.all(temperature_interval(table, trial[kt]) == interval) & (layout.names == NAMES)
     allowed = tolerance * jnp.where(smooth, jnp.clip(strength / 10, 1, 400), 1)
-    converged = (gain < allowed) & ~(kinked & (state.kinks == 0))
+    converged = (jnp.abs(gain) < allowed) & ~(kinked & (state.kinks == 0))
     return _State(
         best,
         trial,

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import joblib
+
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra import ogip
 from xsurvey.spectra.cubes import ChannelCount, read_fits_cube, read_zarr_cube
@@ -14,6 +16,8 @@ from xsurvey.spectra.sky.headers import barycentric_velocity, keywords_of
 from xsurvey.spectra.stack import Stack
 from xsurvey.store.fitsfile import open_plain_fits, uncompressed
 from xsurvey.store.provenance import InputFile
+
+FILES_PER_PROCESS, MOST_PROCESSES = 400, 8
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,13 @@ def read_stacks(
     channel_count: Callable[[Path, Path | None, Path | None], int],
 ) -> list[tuple[Stack, int]]:
     """Each with the position of its file."""
-    stacks = [
-        (stack, position)
-        for position, file in enumerate(files)
-        for stack in _stacks(file.path, exposure, scratch, barycentric, partial(channel_count, file.path))
-    ]
+    read = partial(_stacks, exposure=exposure, scratch=scratch, barycentric=barycentric)
+    # A header takes milliseconds to parse, and a process half a second to start.
+    processes = min(len(files) // FILES_PER_PROCESS, joblib.cpu_count(), MOST_PROCESSES) or 1
+    found = joblib.Parallel(processes)(
+        joblib.delayed(read)(file.path, partial(channel_count, file.path)) for file in files
+    )
+    stacks = [(stack, position) for position, own in enumerate(found) for stack in own]
     for stack, _ in stacks:
         if stack.is_cube and len(stacks) > 1:
             raise XsurveyError(f"{stack.path}: is a cube, which makes a map of its own; give it alone")
@@ -56,7 +62,7 @@ def read_stacks(
     return stacks
 
 
-def _stacks(path: Path, exposure: float | None, scratch: Path, barycentric: bool, count: ChannelCount) -> list[Stack]:
+def _stacks(path: Path, count: ChannelCount, exposure: float | None, scratch: Path, barycentric: bool) -> list[Stack]:
     if path.is_dir():
         return [read_zarr_cube(path, exposure, count, barycentric)]
     plain = uncompressed(path, scratch)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
 from xsurvey.spectra.cubes import ZarrArray
 from xsurvey.spectra.inputs import Source
 from xsurvey.spectra.response import ResponseFiles
@@ -46,7 +45,7 @@ def stored_sources(store: Path, responses: Responses | None = None) -> list[Sour
     def column(name: str) -> ZarrArray:
         return ZarrArray(group / name, (len(setups), 1), (0,))
 
-    energies, unchanged = np.array(attributes["energies"]), cache(_unchanged)
+    energies, unchanged = np.array(attributes["energies"]), cache(lambda **record: InputFile.unchanged(record))
     shared: dict[str, Any] = {
         "values": ZarrArray(group / SPECTRA, (len(setups), attributes["channels"]), (0, 1)),
         "exposure": float(seconds[0]) if np.ptp(seconds) == 0 else column("exposure"),
@@ -68,12 +67,6 @@ def stored_sources(store: Path, responses: Responses | None = None) -> list[Sour
         stack = Stack(group, (rows,), rmf=None, arf=None, background=background and Path(background), **shared)
         sources.append(Source(stack, blends[setup], 0))
     return sources
-
-
-def _unchanged(path: str, fingerprint: str) -> InputFile:
-    if (file := InputFile.at(path)).fingerprint != fingerprint:
-        raise XsurveyError(f"{path}: has changed since the map was made; put the old file back, or map again")
-    return file
 
 
 def row_of_bin(numbers: Sequence[int] | np.ndarray, wanted: np.ndarray) -> np.ndarray:
