@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from astropy.io import fits
-from distributed import Client
 from scipy import optimize, special
 
 import toy
 import xsurvey
+from command import threaded_client
 from xsurvey import Status
 from xsurvey.spectra import atomic
 from xsurvey.spectra.fit_model import FitModel
@@ -121,9 +121,7 @@ def test_each_spectrum_has_its_own_response_without_recompiling(fit, tmp_path):
             )
         )
     before = minimise._cache_size()
-    with Client(
-        processes=False, n_workers=1, threads_per_worker=1, dashboard_address="127.0.0.1:0", host="127.0.0.1"
-    ) as client:
+    with threaded_client(1) as client:
         maps = fit(spectra, rmf=None, client=client)
     assert np.abs(toy.pulls(maps, toy.PLASMA)).max() < 0.15
     # Coarse and exact: for the first RMF, for it with relative areas, and for all the others.
