@@ -48,7 +48,7 @@ def spectrum_shown(browser, path):
     browser.open(path.with_name("seen.html"))
     browser.wait_for("#inspector[data-bin]")
     names = ("energy", "counts", "model", "background", "residual")
-    return {name: np.array(browser.value(f"[...chart.spectrum.{name}]")) for name in names}
+    return {name: np.array(browser.value(f"[...chart.shown.{name}]")) for name in names}
 
 
 def test_a_click_shows_the_pixel_under_it(browser, cube, sky, tmp_path):

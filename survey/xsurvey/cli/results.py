@@ -45,10 +45,10 @@ def plot(
     """Make a figure of a store's maps, of one bin's spectrum, or of its events."""
     from xsurvey.results.figures import write_figure
 
-    write_figure(
+    notes = write_figure(
         store, output, show=show or (), bin=bin, band=band, marks=marks, max_loss=max_loss, overwrite=overwrite
     )
-    print(f"Wrote {output}")
+    print("\n  ".join([f"Wrote {output}", *notes]))
 
 
 def export(

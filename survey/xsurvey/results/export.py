@@ -7,6 +7,7 @@ from xsurvey.results.stores import PathArgument, StoreArgument, open_result
 from xsurvey.store.output import suffix_of
 
 FITS = (".fits", ".fit", ".fits.gz")
+SPECTRA = (".pha", ".pi")
 
 
 def export_store(
@@ -38,15 +39,18 @@ def export_store(
     from xsurvey.results.maps import Maps
 
     maps = Maps(result)
+    if bin is None and maps.count == 1 and path.suffix.lower() in SPECTRA:
+        bin = int(maps.numbers[0])
     if bin is not None:
         from xsurvey.results.bin_export import write_bin
 
-        suffix_of(path, (".pha", ".pi", ".fits"))
+        suffix_of(path, (*SPECTRA, ".fits"))
         return write_bin(maps, bin, path, overwrite)
-    if path.suffix.lower() in (".pha", ".pi"):
+    if path.suffix.lower() in SPECTRA:
         raise XsurveyError(f"{path}: is a spectrum's name; say which with --bin, as in --bin {maps.numbers[0]}")
+    table = f"a table of {maps.count:,} fit{'s' * (maps.count > 1)}"
     if suffix_of(path, (*FITS, ".ecsv")) == ".ecsv":
         map_export.write_ecsv(maps, path, overwrite)
-        return {path: f"a table of {maps.count:,} fits"}
+        return {path: table}
     map_export.write_fits(maps, path, overwrite)
-    return {path: f"{len(maps.data)} images, and " * maps.is_image + f"a table of {maps.count:,} fits"}
+    return {path: f"{len(maps.data)} images, and " * maps.is_image + table}

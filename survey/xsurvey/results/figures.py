@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.settings import check_choice
+from xsurvey.frames.settings import check_choice, listed
 from xsurvey.results.event_plots import PANELS
 from xsurvey.results.events import Events
 from xsurvey.results.map_plots import aspect_of, draw_variable
@@ -67,45 +67,55 @@ def write_figure(
     store: StoreArgument,
     output: PathArgument,
     *,
-    show: Sequence[str] = (),
+    show: str | Sequence[str] = (),
     bin: int | None = None,
     band: Span | None = None,
     marks: bool = True,
     max_loss: float | None = None,
     overwrite: bool = False,
-) -> None:
+) -> list[str]:
     """Write a PNG, PDF or SVG figure: of one `bin`'s spectrum, or of the variables or panels in `show`.
 
-    By default it shows every free parameter of a map store, or an event store before and after filtering.
+    By default it shows every free parameter of a map store, the spectrum of a store that has only one, or an event
+    store before and after filtering. Returns notes on anything that it had to assume.
     """
     suffix_of(output, PICTURES)
-    result, show = (
-        open_result(store).check_options(bin is not None, max_loss),
-        [show] if isinstance(show, str) else show,
-    )
+    result, show, notes = open_result(store).check_options(bin is not None, max_loss), listed(show), []
+    if result.kind == "maps" and bin is None and not show and result.data["status"].shape == (1,):
+        bin = 0
     if (bin is None and band) or (bin is not None and show):
         raise XsurveyError("--band goes with --bin, and --show without it; leave one out")
     figure = Figure(figsize=(7.2, 4.8), layout=ConstrainedLayoutEngine(wspace=0.04, hspace=0.04))
     if result.kind == "events":
-        for panel in (panels := [panel.lower().replace("-", "_") for panel in show] or USUAL_PANELS):
-            check_choice("--show", panel, tuple(PANELS))
-        tally = Tally(Events(result, max_loss))
-        for panel, axes in zip(panels, _grid(figure, len(panels), 1, None), strict=True):
-            PANELS[panel](axes, tally)
+        _draw_events(figure, events := Events(result, max_loss), show)
+        notes = events.notes()
     elif bin is None:
-        maps = Maps(result)
-        names, aspect = show or maps.free or maps.parameters, aspect_of(maps) if maps.is_image else 0.8
-        for name, axes in zip(names, _grid(figure, len(names), aspect, maps.wcs), strict=True):
-            draw_variable(axes, maps, name, marks)
+        _draw_maps(figure, Maps(result), show, marks)
     else:
         draw_bin(_bin_axes(figure), Maps(result), bin, band)
     write_picture(figure, output, "xsurvey plot", overwrite, dpi=DPI, bbox_inches="tight")
+    return notes
+
+
+def _draw_events(figure: Figure, events: Events, show: Sequence[str]) -> None:
+    panels = [panel.lower().replace("-", "_") for panel in show] or USUAL_PANELS
+    for panel in panels:
+        check_choice("--show", panel, tuple(PANELS))
+    tally = Tally(events)
+    for panel, axes in zip(panels, _grid(figure, len(panels), 1, None), strict=True):
+        PANELS[panel](axes, tally)
+
+
+def _draw_maps(figure: Figure, maps: Maps, show: Sequence[str], marks: bool) -> None:
+    names, aspect = show or maps.free or maps.parameters, aspect_of(maps) if maps.is_image else 0.8
+    for name, axes in zip(names, _grid(figure, len(names), aspect, maps.wcs), strict=True):
+        draw_variable(axes, maps, name, marks)
 
 
 def _grid(figure: Figure, count: int, aspect: float, projection: Any) -> list[Axes]:
     columns = 2 if count == 4 else min(count, COLUMNS)
     rows = math.ceil(count / columns)
-    figure.set_size_inches(columns * (1.9 + 3 * min(1 / aspect, 1)), rows * (0.8 + 3 * min(aspect, 1)))
+    figure.set_size_inches(columns * (2.3 + 3 * min(1 / aspect, 1)), rows * (0.8 + 3 * min(aspect, 1)))
     return [figure.add_subplot(rows, columns, place + 1, projection=projection) for place in range(count)]
 
 

@@ -14,7 +14,14 @@ class Grouped(NamedTuple):
     counts: np.ndarray
     model: np.ndarray  # with the background
     background: np.ndarray
-    residual: np.ndarray  # the signed root of the group's C-statistic, which is close to a unit Gaussian
+
+    @property
+    def residual(self) -> np.ndarray:
+        """The signed root of each group's C-statistic, which is close to a unit Gaussian."""
+        seen, expected = self.counts, self.model
+        with np.errstate(all="ignore"):
+            cstat = 2 * (expected - seen + np.where(seen > 0, seen * np.log(seen / expected), 0))
+        return np.sign(seen - expected) * np.sqrt(np.maximum(cstat, 0))
 
 
 def grouped(edges: np.ndarray, counts: np.ndarray, model: np.ndarray, background: np.ndarray, most: int) -> Grouped:
@@ -35,8 +42,4 @@ def grouped(edges: np.ndarray, counts: np.ndarray, model: np.ndarray, background
     starts = np.flatnonzero(opens)
     low, high = edges[starts, 0], edges[np.append(starts[1:], len(edges)) - 1, 1]
     columns = (edges[:, 1] - edges[:, 0], counts, model, background)
-    width, seen, expected, behind = (np.add.reduceat(column, starts, dtype=float) for column in columns)
-    with np.errstate(all="ignore"):
-        cstat = 2 * (expected - seen + np.where(seen > 0, seen * np.log(seen / expected), 0))
-        residual = np.sign(seen - expected) * np.sqrt(np.maximum(cstat, 0))
-    return Grouped((low + high) / 2, width, seen, expected, behind, residual)
+    return Grouped((low + high) / 2, *(np.add.reduceat(column, starts, dtype=float) for column in columns))

@@ -65,6 +65,8 @@ def label_sky(axes: Any, maps: Maps) -> None:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         return
+    if np.abs(turn := axes.wcs.pixel_scale_matrix)[0, 1] > 0.02 * np.abs(turn).max():  # ticks alone would mislead
+        axes.coords.grid(color="0.75", alpha=0.7, linewidth=0.5, linestyle="--")
     names = {"ra": "Right ascension", "dec": "Declination", "glon": "Galactic longitude", "glat": "Galactic latitude"}
     for coordinate, kind in zip(axes.coords, axes.wcs.wcs.ctype, strict=True):
         coordinate.set_axislabel(names.get(kind.split("-")[0].lower(), kind), minpad=0.6)

@@ -19,7 +19,7 @@ TABLE_NUMBERS = 2_200_000  # under 3 bytes each
 FEWEST_GROUPS, MOST_GROUPS = 500, 6000
 LEAST_BYTES, MOST_BYTES = 7.5, 10  # that a group takes in the page
 SPECTRA_A_BATCH = 32
-BITS = Grouped(energy=17, width=10, counts=23, model=10, background=7, residual=6)  # type: ignore[arg-type]
+BITS = Grouped(energy=17, width=10, counts=23, model=15, background=7)  # type: ignore[arg-type]
 UNLISTED = ("bin", "back_scale", "sky_area")
 GOLDEN = (5**0.5 - 1) / 2
 

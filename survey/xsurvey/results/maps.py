@@ -101,9 +101,9 @@ class Maps:
 
     @cached_property
     def free(self) -> list[str]:
-        """A frozen parameter has an error of 0 wherever it has a value."""
-        known = {name: self.data[f"{name}_err"].values[np.isfinite(self.data[name].values)] for name in self.parameters}
-        return [name for name, errors in known.items() if not len(errors) or (errors != 0).any()]
+        """A frozen parameter has an error of 0, or none where its component is absent."""
+        errors = {name: self.data[f"{name}_err"].values for name in self.parameters}
+        return [name for name, error in errors.items() if (error > 0).any() or not (error == 0).any()]
 
     @cached_property
     def others(self) -> list[str]:
@@ -119,8 +119,10 @@ class Maps:
         return self.data[name if name in self.data else spelt[name.lower()]]
 
     def limits(self, name: str) -> np.ndarray:
-        """Where a parameter is known only as a limit."""
-        return np.isfinite(self.data[name].values) & np.isnan(self.data[f"{name}_err"].values)
+        """Where a parameter has an interval in place of an error."""
+        if f"{name}_high" not in self.data:
+            return np.zeros(self.shape, bool)
+        return (self.data[f"{name}_err"].isnull() & (self.data[f"{name}_high"] > self.data[f"{name}_low"])).values
 
     @cached_property
     def flags(self) -> list[Flag]:

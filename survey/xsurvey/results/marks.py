@@ -27,7 +27,8 @@ def overlay(maps: Maps, step: int = 1) -> np.ndarray:
     stroke, diagonal = max(pitch // 10, 1), (x - y) % pitch
     radius = np.hypot(x - (pitch - 1) // 2, y - (pitch - 1) // 2)
     marks = np.zeros((*numbers.shape, 4), np.uint8)
-    if maps.is_binned and np.count_nonzero(numbers >= 0) >= LEAST_OUTLINED**2 * maps.count:
+    area = np.count_nonzero(numbers >= 0) / maps.count
+    if maps.is_binned and area >= max(LEAST_OUTLINED**2, 1.5 * (zoom / step) ** 2):
         padded = np.pad(numbers, 1, mode="edge")
         marks[(padded[2:, 1:-1] != padded[:-2, 1:-1]) | (padded[1:-1, 2:] != padded[1:-1, :-2])] = OUTLINE
     marks[mild & (radius <= min(pitch / 5, 4.5))] = DARK

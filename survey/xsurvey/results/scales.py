@@ -12,6 +12,8 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.colors import Colormap, LogNorm, Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from xsurvey_kernels.spectra.parameters import ELEMENTS
+
 NO_DATA = "#d5d8dc"
 CLIPPED = 0.01  # of the values at each end, so that a few wild fits do not flatten the rest
 RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "^")
@@ -56,7 +58,7 @@ def title_of(name: str) -> str:
     if name.endswith("_err"):
         return f"{title_of(name.removesuffix('_err'))} error"
     stem, component = _split(name)
-    title = TITLES.get(stem, stem.replace("_", " ").capitalize())
+    title = f"{stem} abundance" if stem in ELEMENTS else TITLES.get(stem, stem.replace("_", " ").capitalize())
     return f"{title} {component}".strip()
 
 

@@ -10,7 +10,7 @@ from xsurvey.results.grouping import Grouped, grouped
 from xsurvey.results.maps import Maps
 from xsurvey.spectra.review import Review
 
-GROUPS = 700
+GROUPS = 450
 RATIOS = (3, 1)  # of the two panels' heights
 DATA, MODEL, BACKGROUND = "#2b3a4a", "#e4572e", "#3f9b5f"
 
@@ -27,7 +27,8 @@ def grouped_spectra(
 
 def draw_bin(axes: Sequence[Axes], maps: Maps, number: int, band: tuple[float, float] | None) -> None:
     maps.row_of(number)
-    ((energy, width, counts, model, background, residual),) = grouped_spectra(maps, [number], GROUPS, band)
+    (spectrum,) = grouped_spectra(maps, [number], GROUPS, band)
+    energy, width, counts, model, background = spectrum
     points = {"color": DATA, "ecolor": (DATA, 0.4), "fmt": ".", "markersize": 2.5, "elinewidth": 0.6}
     steps = (energy[:, None] + np.outer(width, [-0.5, 0.5])).ravel()
     top = axes[0]
@@ -40,7 +41,7 @@ def draw_bin(axes: Sequence[Axes], maps: Maps, number: int, band: tuple[float, f
     top.set(xlim=steps[[0, -1]], ylabel="Counts keV$^{-1}$")
     top.legend(title=f"{'Bin' if maps.is_image else 'Spectrum'} {number}", frameon=False)
     for lower in axes[1:2]:
-        lower.errorbar(energy, residual, 1, **points)  # type: ignore[arg-type]
+        lower.errorbar(energy, spectrum.residual, 1, **points)  # type: ignore[arg-type]
         lower.axhline(0, color=MODEL, linewidth=0.9, zorder=3)
         lower.set(xlim=steps[[0, -1]], ylabel=r"Residual ($\sigma$)")
     axes[:2][-1].set_xlabel("Energy (keV)")

@@ -32,6 +32,19 @@ function tickText(value) {
   return (Math.abs(short) >= 1e5 ? short.toExponential().replace("+", "") : String(short)).replace(/^-/, "−");
 }
 
+// Runs of `size` groups as one, with residuals as in grouping.py.
+function merged(spectrum, groups, size) {
+  const runs = Array.from({ length: Math.ceil(groups.length / size) }, (_, run) => groups.slice(run * size, (run + 1) * size));
+  const sums = (values) => runs.map((run) => run.reduce((sum, at) => sum + values[at], 0));
+  const edge = (at, side) => spectrum.energy[at] + (side * spectrum.width[at]) / 2;
+  const [width, counts, model, background] = ["width", "counts", "model", "background"].map((name) => sums(spectrum[name]));
+  const residual = counts.map((seen, at) => {
+    const cstat = 2 * (model[at] - seen + (seen > 0 ? seen * Math.log(seen / model[at]) : 0));
+    return Math.sign(seen - model[at]) * Math.sqrt(Math.max(cstat, 0));
+  });
+  return { energy: runs.map((run) => (edge(run[0], -1) + edge(run.at(-1), 1)) / 2), width, counts, model, background, residual };
+}
+
 class Chart {
   constructor(canvas) {
     Object.assign(this, { canvas, pen: canvas.getContext("2d"), spectrum: null, band: null, drag: null, isLog: true });
@@ -63,10 +76,12 @@ class Chart {
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.font = "12px system-ui, sans-serif";
 
-    const { energy, width, counts, model, residual } = spectrum;
-    const whole = [energy[0] - width[0] / 2, energy.at(-1) + width.at(-1) / 2];
+    const whole = [spectrum.energy[0] - spectrum.width[0] / 2, spectrum.energy.at(-1) + spectrum.width.at(-1) / 2];
     const band = this.band && this.groupsIn(this.band).length > 1 ? this.band : whole;
-    const groups = this.groupsIn(band);
+    const inside = this.groupsIn(band);
+    this.shown = merged(spectrum, inside, Math.ceil(inside.length / (across * 0.75)));
+    const { width, counts, model, residual } = this.shown;
+    const groups = [...width.keys()];
     const levels = groups.flatMap((at) => [counts[at] / width[at], model[at] / width[at]]).filter((level) => level > 0);
     const [least, most] = levels.length ? [Math.min(...levels), Math.max(...levels)] : [1, 10];
     const range = this.isLog ? [Math.max(least / 1.3, most / 1e7), most * 1.6] : [0, most * 1.12];
@@ -96,7 +111,7 @@ class Chart {
   }
 
   dots(points) {
-    const side = points.length > 1500 ? 1.4 : points.length > 300 ? 2 : 3;
+    const side = points.length > 300 ? 2 : 3;
     this.pen.fillStyle = COLOURS.data;
     for (const [x, y] of points) this.pen.fillRect(x - side / 2, y - side / 2, side, side);
   }
@@ -121,7 +136,7 @@ class Chart {
   }
 
   drawSpectrum(groups, y) {
-    const { energy, width, counts, model, background } = this.spectrum;
+    const { energy, width, counts, model, background } = this.shown;
     const point = (at, value, side = 0) => [this.x(energy[at] + (side * width[at]) / 2), y(value / width[at])];
     const steps = (values) => [groups.flatMap((at) => [point(at, values[at], -1), point(at, values[at], 1)])];
     const bar = (at) => [-1, 1].map((side) => point(at, counts[at] + side * Math.sqrt(counts[at])));
@@ -135,9 +150,9 @@ class Chart {
   }
 
   drawResiduals(groups, y) {
-    const { energy, residual } = this.spectrum;
+    const { energy, residual } = this.shown;
     const point = (at, side = 0) => [this.x(energy[at]), y(residual[at] + side)];
-    if (groups.length < 1500) this.lines(groups.map((at) => [point(at, -1), point(at, 1)]), COLOURS.error);
+    this.lines(groups.map((at) => [point(at, -1), point(at, 1)]), COLOURS.error);
     this.dots(groups.map((at) => point(at)));
     this.lines([[[this.x.start, y(0)], [this.x.end, y(0)]]], COLOURS.model, 1.2);
   }

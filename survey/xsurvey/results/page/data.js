@@ -52,7 +52,7 @@ async function spectrumOf(bin) {
   const values = await (batch.unpacked ??= unpack(batch.values, Float32Array));
   const position = batch.bins.indexOf(bin);
   const start = batch.sizes.slice(0, position).reduce((sum, size) => sum + size, 0);
-  const names = ["energy", "width", "counts", "model", "background", "residual"];
+  const names = ["energy", "width", "counts", "model", "background"];
   const column = (number) => values.subarray((number * values.length) / names.length + start);
   return Object.fromEntries(names.map((name, number) => [name, column(number).subarray(0, batch.sizes[position])]));
 }

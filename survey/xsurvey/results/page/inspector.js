@@ -32,9 +32,9 @@ function measurement(name, row) {
   if (!Number.isFinite(value) || error === 0) return [numberText(value), error === 0 ? "fixed" : ""];
   if (Number.isNaN(error)) {
     const precision = (high - low) / 10 || undefined;
-    return [numberText(value, precision), high > low ? `limit: ${numberText(low, precision)} to ${numberText(high, precision)}` : "limit"];
+    return [numberText(value, precision), high > low ? `limit: ${numberText(low, precision)} to ${numberText(high, precision)}` : "not fitted"];
   }
-  const precision = Number.isFinite(error) ? error : undefined;
+  const precision = [(high - low) / 2, error].find((size) => size > 0 && size < Infinity);
   const [below, above, both] = [value - low, high - value, error].map((size) => numberText(size, precision));
   const isLopsided = high > low && Math.abs(high + low - 2 * value) > 0.05 * error;
   return [numberText(value, precision), isLopsided ? `+${above} −${below}` : `± ${both}`];
