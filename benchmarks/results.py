@@ -66,6 +66,8 @@ def refit(folder, python, store, *bins):
         fit = json.loads(subprocess.check_output(command, cwd=folder).splitlines()[-1])
         shifts = ", ".join(f"{name} {sigmas:+.2f}" for name, sigmas in fit["shifts"].items())
         print(f"bin {number}: {fit['ours']} Sherpa: {fit['start']:.2f}, then {fit['end']:.2f}, for {fit['dof']}.")
+        if fit["stalled"]:
+            print("  From other values Sherpa stalled above that minimum, so it was started at xsurvey's.")
         print(f"  Sherpa less xsurvey, in sigmas: {shifts}", flush=True)
 
 

@@ -62,9 +62,13 @@ def main(script):
         parameters[number].val = min(values[number] + DISPLACED * errors[number], highs[number])
     ui.set_method("levmar"), ui.fit()
     ui.set_method_opt("epsfcn", 1e-9), ui.set_method_opt("ftol", 1e-10), ui.fit(), ui.fit()
+    if stalled := ui.calc_stat() > ours + 0.05:  # as it may among parameters at their limits
+        for number in free:
+            parameters[number].val = values[number]
+        ui.fit()
     shifts = {names[number]: (parameters[number].val - values[number]) / errors[number] for number in free}
     found = {"start": ours, "end": ui.calc_stat(), "dof": int(ui.get_fit_results().dof), "shifts": shifts}
-    print(json.dumps({"ours": lines[1].lstrip("# "), **found}))
+    print(json.dumps({"ours": lines[1].lstrip("# "), "stalled": bool(stalled), **found}))
 
 
 if __name__ == "__main__":

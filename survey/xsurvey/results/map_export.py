@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
 from astropy.io import fits
 from astropy.table import Column, Table
 
@@ -49,7 +50,7 @@ def bin_table(maps: Maps) -> Table:
         table["file"] = np.array([Path(file["path"]).name for file in maps.attrs["inputs"]])[maps.bins["input"]]
     for name in _in_order(maps, [name for name in map(str, maps.bins) if name != "bin"]):
         variable = maps.bins[name]
-        table[name] = Column(_portable(variable.values), unit=unit_of(variable), description=variable.long_name)
+        table[name] = Column(_portable(variable.values), unit=unit_of(variable), description=_meaning(variable))
     return table
 
 
@@ -57,6 +58,10 @@ def _in_order(maps: Maps, names: list[str]) -> list[str]:
     """Each parameter with its errors, then the rest."""
     first = [name + end for name in maps.parameters for end in ("", *COMPANIONS) if name + end in names]
     return [*first, *sorted(set(names) - set(first))]
+
+
+def _meaning(variable: xr.DataArray) -> str:
+    return ", per ".join(variable.attrs[key] for key in ("long_name", "per") if key in variable.attrs)
 
 
 def _portable(values: np.ndarray) -> np.ndarray:
@@ -68,7 +73,7 @@ def _image(maps: Maps, name: str) -> fits.ImageHDU:
     hdu = fits.ImageHDU(_portable(variable.values), maps.wcs and maps.wcs.to_header(), name=name.upper())
     if unit := unit_of(variable):
         hdu.header["BUNIT"] = unit.to_string("fits")
-    hdu.header["COMMENT"] = plain(variable.attrs.get("long_name", name))
+    hdu.header["COMMENT"] = plain(_meaning(variable))
     if name == "status":
         _explain_status(maps, hdu.header)
     return hdu

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from xsurvey.errors import XsurveyError
 from xsurvey.results.grouping import LEAST_COUNTS, Grouped
@@ -15,7 +16,7 @@ from xsurvey.results.packing import packed, rounded
 from xsurvey.results.scales import title_of, units_of
 from xsurvey.results.spectrum_plot import grouped_spectra
 
-TABLE_NUMBERS = 2_200_000  # under 3 bytes each
+TABLE_NUMBERS = 3_000_000  # under 3 bytes each
 FEWEST_GROUPS, MOST_GROUPS = 500, 6000
 LEAST_BYTES, MOST_BYTES = 7.5, 10  # that a group takes in the page
 SPECTRA_A_BATCH = 32
@@ -57,8 +58,7 @@ def _table(maps: Maps, order: np.ndarray, step: int) -> dict[str, Any]:
     bins = maps.bins
     names = [name for name in map(str, bins) if not name.endswith("_guess") and name not in UNLISTED]
     listed = np.sort(order[: TABLE_NUMBERS // (len(names) + 3)])
-    # Only errors are rounded, since a value may be known to many digits.
-    columns = {name: rounded(bins[name].values[listed], 8 if name.endswith("_err") else 23) for name in names}
+    columns = {name: _column(bins, name)[listed] for name in names}
     x, y = (centre[listed] for centre in maps.centres)
     places = {"bin": maps.numbers[listed], "x": np.rint(x), "y": np.rint(y)}
     if maps.wcs and maps.wcs.wcs.lngtyp == "RA":
@@ -87,6 +87,15 @@ def _table(maps: Maps, order: np.ndarray, step: int) -> dict[str, Any]:
         if "input" in names
         else {},
     }
+
+
+def _column(bins: xr.Dataset, name: str) -> np.ndarray:
+    """A value may be known to many digits, but its error and the distances to its interval's ends need few."""
+    stem, _, ending = name.rpartition("_")
+    if ending not in ("low", "high"):
+        return rounded(bins[name].values, 8 if ending == "err" else 23)
+    distance = (bins[name] - bins[stem]).values
+    return np.where(bins[name].values == 0, rounded(distance, 23), rounded(distance, 9))
 
 
 def spectra_of(maps: Maps, order: np.ndarray, room: int) -> tuple[list[dict[str, Any]], str | None]:

@@ -42,8 +42,14 @@ class Maps:
     def __init__(self, result: Result) -> None:
         self.result, self.attrs = result, result.data.attrs
         self.dimensions, self.shape = result.data["status"].dims, result.data["status"].shape
-        self.data = _along(result.data, self.dimensions).load()
+        self.data = self._along(result.data, self.dimensions)
         self.is_image, self.is_binned = len(self.shape) == 2, "bin" in self.data
+
+    def _along(self, data: xr.Dataset, dimensions: tuple) -> xr.Dataset:
+        chosen = data[[name for name in data.data_vars if data[name].dims == dimensions]].compute()
+        if per := self.attrs.get("norm_per"):
+            return chosen.assign({name: at.assign_attrs(per=per) for name, at in chosen.items() if "norm" in str(name)})
+        return chosen
 
     @cached_property
     def bin_image(self) -> np.ndarray:
@@ -55,7 +61,7 @@ class Maps:
         """One row a bin."""
         if self.is_binned:
             group = xr.open_zarr(self.result.path, group="bins", chunks=None)
-            return _along(group, ("spectrum",)).drop_vars(["input", "row", "setup"], errors="ignore").load()
+            return self._along(group, ("spectrum",)).drop_vars(["input", "row", "setup"], errors="ignore")
         return xr.Dataset({name: ("spectrum", at.values.ravel(), at.attrs) for name, at in self.data.items()})
 
     @cached_property
@@ -138,7 +144,3 @@ class Maps:
         is_serious = status & sum(flag.bit for flag in self.flags if not flag.is_mild) > 0
         is_fitted = np.isfinite(self.data[self.parameters[0]].values)
         return ((status > 0) & ~is_serious if mild else is_serious) & is_fitted
-
-
-def _along(data: xr.Dataset, dimensions: tuple) -> xr.Dataset:
-    return data[[name for name in data.data_vars if data[name].dims == dimensions]]

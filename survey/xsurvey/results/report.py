@@ -67,9 +67,9 @@ def _map_page(result: Result, wanted: Sequence[int]) -> tuple[bytes, list[str]]:
             "any named with --bin, and others spread evenly."
         )
     if listed < maps.count:
-        notes.append(f"It lists the values of {listed:,} bins; `xsurvey export` gives them all.")
+        notes.append(f"It lists the values of {listed:,} bins; xsurvey export gives them all.")
     if (step := content["layout"]["step"]) > 1:
-        notes.append(f"The maps show one row and column in {step}; `xsurvey plot` shows them all.")
+        notes.append(f"The maps show one row and column in {step}; xsurvey plot shows them all.")
     return _rendered(result, **content, spectra=spectra, notes=notes, chosen=chosen), notes
 
 

@@ -68,7 +68,8 @@ def units_of(variable: xr.DataArray) -> str:
     if units == "1":
         return "solar" if "solar" in variable.attrs.get("long_name", "") else ""
     units = re.sub(r"\b1e(\d+)|\b10\*\*(\d+)", lambda power: "10" + (power[1] or power[2]).translate(RAISED), units)
-    return "" if units == "count" else re.sub(r"(?<=[a-zA-Z])\^?-?\d", lambda power: power[0].translate(RAISED), units)
+    units = re.sub(r"(?<=[a-zA-Z])\^?-?\d", lambda power: power[0].translate(RAISED), units)
+    return f"{units} per {variable.attrs['per']}" if "per" in variable.attrs else units.removeprefix("count")
 
 
 def label_of(variable: xr.DataArray) -> str:

@@ -79,7 +79,7 @@ class Chart {
     const whole = [spectrum.energy[0] - spectrum.width[0] / 2, spectrum.energy.at(-1) + spectrum.width.at(-1) / 2];
     const band = this.band && this.groupsIn(this.band).length > 1 ? this.band : whole;
     const inside = this.groupsIn(band);
-    this.shown = merged(spectrum, inside, Math.ceil(inside.length / (across * 0.75)));
+    this.shown = merged(spectrum, inside, Math.ceil(inside.length / across));
     const { width, counts, model, residual } = this.shown;
     const groups = [...width.keys()];
     const levels = groups.flatMap((at) => [counts[at] / width[at], model[at] / width[at]]).filter((level) => level > 0);

@@ -24,7 +24,8 @@ function numberText(value, precision = Math.abs(value) / 100) {
 
 // A value, and what is known of its error.
 function measurement(name, row) {
-  const [value, error, low, high] = ["", "_err", "_low", "_high"].map((end) => columns[name + end]?.[row]);
+  const [value, error, toLow, toHigh] = ["", "_err", "_low", "_high"].map((end) => columns[name + end]?.[row]);
+  const [low, high] = [value + toLow, value + toHigh];
   if (error === undefined) {
     const isCount = Number.isInteger(value) || Math.abs(value) > 1e5;
     return [isCount ? Math.round(value).toLocaleString("en") : numberText(value, name === "cstat" ? 1 : Math.abs(value) / (name.endsWith("_err") ? 1 : 10)), ""];
