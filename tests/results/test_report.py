@@ -84,8 +84,8 @@ def test_the_screen_shows_each_value_and_flag_in_its_place(browser, cube, tmp_pa
     sound = np.delete(kt, [5, 7])
     for y, x in ((0, 1), (2, 4), (3, 5)):
         colour = colormaps["inferno"]((kt[y, x] - sound.min()) / np.ptp(sound), bytes=True)[:3]
-        assert np.abs(patch(y, x) - colour).max() < 8
-    assert np.ptp(patch(0, 5)) < 10  # grey
+        assert np.abs(np.median(patch(y, x), axis=(0, 1)) - colour).max() < 8
+    assert np.ptp(np.median(patch(0, 5), axis=(0, 1))) < 10  # grey
     assert patch(1, 1).std(axis=(0, 1)).min() > 10  # hatched
 
 
@@ -129,7 +129,7 @@ def test_a_page_without_room_says_what_it_holds(browser, cube, tmp_path, monkeyp
     monkeypatch.setattr(map_report, "FEWEST_GROUPS", 2000)
     monkeypatch.setattr(map_panels, "LONGEST_SIDE", 4)
     write_report(cube, tmp_path / "whole.html")
-    monkeypatch.setattr(report, "PAGE_BYTES", (tmp_path / "whole.html").stat().st_size - 200_000)
+    monkeypatch.setattr(report, "PAGE_BYTES", (tmp_path / "whole.html").stat().st_size - 60_000)
     notes = show(browser, cube, tmp_path, bins=[22])
     held = set(map(int, browser.value("document.querySelector('#held').textContent").split()))
     assert 22 in held

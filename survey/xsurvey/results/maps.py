@@ -28,6 +28,12 @@ EXPLANATIONS = {
 }
 
 
+def split_component(name: str) -> tuple[str, str]:
+    """`kT_2` is the second plasma's `kT`."""
+    stem, _, last = name.rpartition("_")
+    return (stem, last) if last.isdigit() else (name, "")
+
+
 class Flag(NamedTuple):
     name: str
     bit: int
@@ -100,10 +106,16 @@ class Maps:
 
     @cached_property
     def parameters(self) -> list[str]:
-        """Whatever has an error, with the usual ones first."""
+        """Whatever has an error and was fitted anywhere: plasma by plasma, with the usual ones first."""
         usual = ["kT", "abundance", "bulk_velocity", "redshift", "velocity", "norm"]
         names = [str(name) for name in self.data if f"{name}_err" in self.data]
-        return sorted(names, key=lambda name: (usual.index(name) if name in usual else len(usual), name))
+        known = [name for name in names if self.data[name].notnull().any()] or names
+
+        def place(name: str) -> tuple[str, int, str]:
+            stem, component = split_component(name)
+            return component, usual.index(stem) if stem in usual else len(usual), name
+
+        return sorted(known, key=place)
 
     @cached_property
     def free(self) -> list[str]:
@@ -114,8 +126,8 @@ class Maps:
     @cached_property
     def others(self) -> list[str]:
         """What else is worth a picture, such as counts and goodness."""
-        left_out = {*self.parameters, *BOOKKEEPING}
-        return [name for name in map(str, self.data) if name not in left_out and not name.endswith(COMPANIONS)]
+        names = [name for name in map(str, self.data) if name not in BOOKKEEPING and not name.endswith(COMPANIONS)]
+        return [name for name in names if f"{name}_err" not in self.data]
 
     def variable(self, name: str) -> xr.DataArray:
         spelt = {str(known).lower(): known for known in self.data}

@@ -12,9 +12,11 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.colors import Colormap, LogNorm, Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from xsurvey.results.maps import split_component
 from xsurvey_kernels.spectra.parameters import ELEMENTS
 
 NO_DATA = "#d5d8dc"
+FEWEST_TRUSTED = 10
 CLIPPED = 0.01  # of the values at each end, so that a few wild fits do not flatten the rest
 RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "^")
 TITLES = {
@@ -57,7 +59,7 @@ class Scale(NamedTuple):
 def title_of(name: str) -> str:
     if name.endswith("_err"):
         return f"{title_of(name.removesuffix('_err'))} error"
-    stem, component = _split(name)
+    stem, component = split_component(name)
     title = f"{stem} abundance" if stem in ELEMENTS else TITLES.get(stem, stem.replace("_", " ").capitalize())
     return f"{title} {component}".strip()
 
@@ -81,8 +83,10 @@ def scale_of(name: str, values: np.ndarray, errors: np.ndarray | None, trusted: 
     """Set by the trusted values, if there are enough of them."""
     known = np.isfinite(values)
     everything = values[known].astype(float) if known.any() else np.zeros(1)
-    sample = values[known & trusted].astype(float) if (known & trusted).sum() > known.sum() / 4 else everything
-    stem, is_error, is_whole = _split(name)[0], name.endswith("_err"), name in ("n_components", "pixels")
+    sample = values[known & trusted].astype(float)
+    if len(sample) < known.sum() / 4 or len(np.unique(sample[:: len(sample) // 10_000 + 1])) < FEWEST_TRUSTED:
+        sample = everything
+    stem, is_error, is_whole = split_component(name)[0], name.endswith("_err"), name in ("n_components", "pixels")
     kind = next((end for end in ("norm", "counts") if stem.endswith(end)), stem)
     colours = colormaps["YlGnBu" if is_error else COLOURS.get(kind, "viridis")].with_extremes(bad=NO_DATA)
     share = CLIPPED if len(sample) > 1 / CLIPPED and kind not in ("norm", "counts", "n_components") else 0
@@ -129,9 +133,3 @@ def _tick_text(value: float, is_plain: bool) -> str:
     if value == 0 or (is_plain and abs(value) >= 1e-4):
         text = f"{value + 0:,.7g}"
     return text.removeprefix("1\N{MULTIPLICATION SIGN}").replace("-", "\N{MINUS SIGN}")
-
-
-def _split(name: str) -> tuple[str, str]:
-    """`kT_2` is the second component's `kT`."""
-    stem, _, last = name.rpartition("_")
-    return (stem, last) if last.isdigit() else (name, "")
