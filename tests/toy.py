@@ -34,6 +34,11 @@ def write_pha(path, columns, **keywords):
     return path
 
 
+def write_arf(path, area, edges=EDGES):
+    columns = {"ENERG_LO": edges[:-1], "ENERG_HI": edges[1:], "SPECRESP": area}
+    fits.BinTableHDU.from_columns([column(*item) for item in columns.items()], name="SPECRESP").writeto(path)
+
+
 def table(maps, suffix=""):
     return np.stack([maps[name + suffix].values for name in NAMES], axis=-1)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from astropy.io import fits
 from scipy import optimize, special
 
 import toy
@@ -102,18 +101,13 @@ def test_an_unresolved_line_width_gets_a_limit(fit, fold, tmp_path):
     assert (at_limit["cstat"] - maps["cstat"][row]).item() == pytest.approx(1, abs=0.1)
 
 
-def write_arf(path, area):
-    columns = {"ENERG_LO": toy.EDGES[:-1], "ENERG_HI": toy.EDGES[1:], "SPECRESP": area}
-    fits.BinTableHDU.from_columns([toy.column(*item) for item in columns.items()], name="SPECRESP").writeto(path)
-
-
 def test_each_spectrum_has_its_own_response_without_recompiling(fit, tmp_path):
     energy, spectra = toy.EDGES[1:], []
     for number, fwhm in enumerate([6, 6, 6, 5.3, 6.4, 6.9]):
         rmf, arf = tmp_path / f"{fwhm}.rmf", tmp_path / f"{number}.arf"
         if not rmf.exists():
             write_response(rmf, gaussian_response(toy.EDGES, np.full(toy.CHANNELS, fwhm / 1e3), energy**0, "TOY"))
-        write_arf(arf, 300 * (energy / 4) ** (-0.3 * number) * (1 - 0.5 * (energy > 6.5) * (number == 2)))
+        toy.write_arf(arf, 300 * (energy / 4) ** (-0.3 * number) * (1 - 0.5 * (energy > 6.5) * (number == 2)))
         mean = xsurvey.expected_counts(toy.PLASMA, rmf=rmf, arf=arf, nh=toy.NH, exposure=1e7)
         spectra.append(
             toy.write_pha(
