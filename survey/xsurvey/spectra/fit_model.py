@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,47 @@ OWN = ("kT", "norm", "redshift")  # what a further plasma need not share
 FURTHER = [f"{name}_{number}" for number in range(2, MOST_PLASMAS + 1) for name in OWN]
 
 
+class _Asked(NamedTuple):
+    """What --freeze, --range and --free say, under our names."""
+
+    frozen: dict[str, Any]
+    ranges: dict[str, Any]
+    loose: set[str]
+    iron_is_abundance: bool
+
+    @classmethod
+    def checked(cls, freeze: Mapping[str, float], ranges: Mapping[str, Span], free: Sequence[str] | str) -> "_Asked":
+        known = [*NAMES, *OTHERS, *FURTHER]
+        words = ",".join([free] if isinstance(free, str) else free).replace(",", " ").split()
+        frozen, chosen = by_name(freeze, "--freeze", known), by_name(ranges, "--range", known)
+        loose = {*by_name(dict.fromkeys(words), "--free", known), *chosen}
+        for name in frozen.keys() & loose:
+            raise XsurveyError(f"{name} has both --freeze and --{'range' if name in chosen else 'free'}; give one")
+        # Elements that are not named follow iron, unless they are given an abundance of their own.
+        if "Fe" in loose and "abundance" not in {*loose, *frozen}:
+            chosen = {"abundance" if name == "Fe" else name: span for name, span in chosen.items()}
+            return cls(frozen, chosen, loose - {"Fe"}, True)
+        return cls(frozen, chosen, loose, False)
+
+    def span(self, name: str, kt_limits: Span) -> Span:
+        kind = kind_of(name)
+        default, limits = OTHERS[kind][:2] if kind in OTHERS else (FIT_RANGES[kind], LIMITS.get(kind, kt_limits))
+        if name in self.frozen or (name == "nucleus_nh" and name not in self.loose):
+            return checked_span(name, (self.frozen.get(name, 0),) * 2, limits)
+        return checked_span(name, self.ranges.get(name, self.ranges.get(kind, default)), limits)
+
+    def check_within(self, possible: set[str]) -> None:
+        if "nh" in self.frozen:
+            raise XsurveyError("--freeze nh: it is held at --nh unless you pass --free nh; leave this out")
+        if "line_sigma" in self.loose:
+            raise XsurveyError("line_sigma cannot be fitted; set it with --freeze line_sigma=KEV")
+        for name in sorted({*self.loose, *self.frozen} - possible):
+            option = {"background_scale": "--background-template"}.get(name, "--nucleus")
+            if name in FURTHER:
+                option = f"--components {name[-1]}" + " --separate-redshifts" * (kind_of(name) == "redshift")
+            raise XsurveyError(f"{name}: is not in this model; add {option}")
+
+
 @dataclass(frozen=True)
 class FitModel:
     plasma: ModelSettings  # the first
@@ -63,36 +104,22 @@ class FitModel:
         has_template: bool = False,
     ) -> "FitModel":
         components, nucleus = _components(components, separate_redshifts), _nucleus(nucleus, z0)
-        known = [*NAMES, *OTHERS, *FURTHER]
-        words = ",".join([free] if isinstance(free, str) else free).replace(",", " ").split()
-        freed = by_name(dict.fromkeys(words), "--free", known).keys()
-        frozen, chosen = by_name(freeze or {}, "--freeze", known), by_name(ranges or {}, "--range", known)
-        for name in frozen.keys() & {*chosen, *freed}:
-            raise XsurveyError(f"{name} has both --freeze and --{'range' if name in chosen else 'free'}; give one")
-        # Elements that are not named follow iron, unless they are given an abundance of their own.
-        iron_is_abundance = "Fe" in {*freed, *chosen} and "abundance" not in {*freed, *frozen, *chosen}
-        if iron_is_abundance and "Fe" in chosen:
-            chosen["abundance"] = chosen.pop("Fe")
-        loose = {*freed, *chosen} - ({"Fe"} if iron_is_abundance else set())
+        asked = _Asked.checked(freeze or {}, ranges or {}, free)
+        further = FURTHER[: len(OWN) * ((MOST_PLASMAS if components == "auto" else int(components)) - 1)]
+        added = [name for name in further if separate_redshifts or kind_of(name) != "redshift"] + [*NUCLEUS] * bool(
+            nucleus
+        )
+        optional = [*ELEMENTS, "nh", *["background_scale"] * has_template]
+        asked.check_within({*NAMES, *added, *optional, *["line_sigma"] * bool(nucleus)})
+        names = (*NAMES, *(name for name in optional if name in asked.loose), *added)
 
-        count = MOST_PLASMAS if components == "auto" else int(components)
-        further = [f"{name}_{number}" for number in range(2, count + 1) for name in OWN[: 2 + separate_redshifts]]
-        possible = {*NAMES, *ELEMENTS, "nh", *further, *([*NUCLEUS, "line_sigma"] if nucleus else [])}
-        _check_named(loose, frozen, possible | ({"background_scale"} if has_template else set()))
-        names = [*NAMES, *(name for name in ELEMENTS if name in loose), *further, *(NUCLEUS if nucleus else ())]
-        names += [name for name in ("nh", "background_scale") if name in loose]
-
-        first = ({name: given[name] for name in NAMES if name in given} for given in (frozen, chosen))
-        plasma = ModelSettings.checked(FIT_RANGES, nh, abund, *first, atomdb)  # type: ignore[arg-type, call-arg]
-        limits = {**LIMITS, "kT": atomic.temperature_range(plasma.atomdb)} | {k: v[1] for k, v in OTHERS.items()}
-        spans = {name: chosen.get(kind_of(name), FIT_RANGES[kind_of(name)]) for name in (*NAMES, *further)}
-        spans |= {name: default[0] for name, default in OTHERS.items()}
-        spans |= {"nucleus_nh": (0, MAX_NH if "nucleus_nh" in loose else 0)} | chosen
-        spans |= {name: (value, value) for name, value in frozen.items()}
-        spans = {name: checked_span(name, span, limits[kind_of(name)]) for name, span in spans.items()}
-        held = tuple(sorted((name, spans[name][0]) for name in {*frozen, *(["line_sigma"] * bool(nucleus))} - {*names}))
-        ranges_ = tuple(spans[name] for name in names)
-        return cls(plasma, Layout(tuple(names)), ranges_, held, iron_is_abundance, components, nucleus, z0)
+        frozen, chosen = ({name: given[name] for name in NAMES if name in given} for given in asked[:2])
+        plasma = ModelSettings.checked(FIT_RANGES, nh, abund, frozen, chosen, atomdb)
+        kt_limits = atomic.temperature_range(plasma.atomdb)
+        spans = tuple(asked.span(name, kt_limits) for name in names)
+        constants = sorted({*asked.frozen, *["line_sigma"] * bool(nucleus)} - {*names})
+        held = tuple((name, asked.span(name, kt_limits)[0]) for name in constants)
+        return cls(plasma, Layout(names), spans, held, asked.iron_is_abundance, components, nucleus, z0)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -147,15 +174,3 @@ def _nucleus(given: str | None, z0: float | None) -> str | None:
     if z0 is None:
         raise XsurveyError("--nucleus needs the source's redshift, to place its iron line; give it with --z0")
     return given.lower()
-
-
-def _check_named(loose: set[str], frozen: Mapping[str, float], possible: set[str]) -> None:
-    if "nh" in frozen:
-        raise XsurveyError("--freeze nh: it is held at --nh unless you pass --free nh; leave this out")
-    if "line_sigma" in loose:
-        raise XsurveyError("line_sigma cannot be fitted; set it with --freeze line_sigma=KEV")
-    for name in sorted({*loose, *frozen} - possible):
-        option = {"background_scale": "--background-template"}.get(name, "--nucleus")
-        if name in FURTHER:
-            option = f"--components {name[-1]}" + " --separate-redshifts" * (kind_of(name) == "redshift")
-        raise XsurveyError(f"{name}: is not in this model; add {option}")

@@ -14,21 +14,19 @@ from xsurvey.errors import XsurveyError
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.partitions import extent
 from xsurvey.spectra import xspec
-from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.fitting import Fitting
 from xsurvey.spectra.inputs import Source, read_inputs
 from xsurvey.spectra.loading import Fitter, Wanted, batches, by_response
-from xsurvey.spectra.response import Response, ResponseFiles, read_arf, read_response
-from xsurvey.spectra.responses import Blend, Responses
-from xsurvey.spectra.settings import PAPER_PRIOR
+from xsurvey.spectra.ogip_bin import OgipBin, ogip_bin
+from xsurvey.spectra.responses import Responses
+from xsurvey.spectra.settings import PAPER_PRIOR, Span
 from xsurvey.spectra.sky import stored
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.zarr_store import read_array
 from xsurvey_kernels.spectra.likelihood import ExactModel, Spectra
-from xsurvey_kernels.spectra.parameters import kind_of, to_coordinates
+from xsurvey_kernels.spectra.parameters import to_coordinates
 
 BATCH = 32
-KNOWN_BACKGROUND = 1e4  # times the source's exposure
 
 
 class BinSpectrum(NamedTuple):
@@ -38,22 +36,6 @@ class BinSpectrum(NamedTuple):
     counts: np.ndarray
     model: np.ndarray  # with the background; NaN where there is no fit
     background: np.ndarray
-
-
-class OgipBin(NamedTuple):
-    """What XSPEC needs to fit a bin again. Arrays follow `channels.numbers`."""
-
-    channels: Channels
-    counts: np.ndarray
-    exposure: float
-    area_scale: np.ndarray  # 0 for a bad channel
-    rmf: Path | Response  # a Response, with its area in it, where the bin's pixels have several RMFs
-    # Energy bins and areas where no file holds them: with the bin's pixels and vignetting, so norms are per pixel.
-    arf: Path | tuple[np.ndarray, np.ndarray] | None
-    # Counts, and the source's counts for each of them. Where XSPEC's W-statistic would be biased, and for a
-    # template, they are our fitted background as if from a very long exposure, and `background_is_model`.
-    background: tuple[np.ndarray, np.ndarray] | None
-    background_is_model: bool
 
 
 @jax.jit
@@ -84,29 +66,8 @@ class Review:
                 done += 1
 
     def ogip(self, index: int) -> OgipBin:
-        ((fitter, data, _, _, under),), (source, box, _) = self._folded([index]), self._wanted([index])[0]
-        stack, channels, chosen = source.stack, fitter.channels, fitter.chosen
-        held = np.arange(len(channels.numbers)) if stack.values.shape[-1] == len(channels.numbers) else chosen
-        counts, reach = np.zeros((2, len(channels.numbers)))
-        counts[held], reach[held] = (values[0] for values in stack.read(box, stack.columns(channels, held)))
-        reach[chosen] *= data.exposure[0] > 0
-        seconds = stack.exposure if isinstance(stack.exposure, float) else float(np.max(stack.exposure[box]))
-
-        background, is_model = None, False
-        if data.background is not None:
-            level, scale, group, _ = data.background
-            is_model = scale is None or group is None or bool(group[0, -1] < len(chosen) - 1)
-            background = np.zeros(len(counts)), np.full(len(counts), 1 / KNOWN_BACKGROUND)
-            background[0][chosen] = under[0] * KNOWN_BACKGROUND if is_model else level[0]
-            if not is_model:
-                background[1][:], background[1][chosen] = (
-                    scale[0].max(),
-                    np.where(scale[0] > 0, scale[0], scale[0].max()),
-                )  # type: ignore[index]
-        throughput = (stack.throughput.energies, np.ravel(stack.throughput.factors[box])) if stack.throughput else None
-        return OgipBin(
-            channels, counts, seconds, reach / seconds, *_response(source.response, throughput), background, is_model
-        )
+        ((fitter, data, _, _, under),) = self._folded([index])
+        return ogip_bin(fitter, self._wanted([index])[0], data, under[0])
 
     def xspec_model(self, index: int) -> xspec.XspecModel:
         model, (values,) = self._fitting.model, self._values[self._rows([index])]
@@ -116,10 +77,9 @@ class Review:
         use_compilation_cache()
         model, values = self._fitting.model, self._values[self._rows(indices)]
         fitted = np.isfinite(values[:, 0])
-        absent = [
-            1e-30 if kind_of(name) == "norm" else start for name, start in zip(model.names, model.start, strict=True)
-        ]
-        values = np.where(np.isnan(values), absent, values).clip(None, model.bounds[1])
+        absent = model.start
+        absent[model.layout.of_kind("norm")] = 1e-30
+        values = np.where(np.isnan(values), absent, values)
         for fitter, pieces in by_response(self._fitting, self._wanted(indices)):
             for data, facts in batches(pieces, BATCH):
                 places = facts["places"]
@@ -130,16 +90,14 @@ class Review:
 
     @cached_property
     def _values(self) -> np.ndarray:
-        """A parameter that a network does not estimate has a usual value."""
-        model = self._fitting.model
-        columns = [
-            read_array(self._group / name).ravel() if (self._group / name).is_dir() else None for name in model.names
-        ]
-        size = next(len(column) for column in columns if column is not None)
-        usual = np.clip([np.mean(PAPER_PRIOR.get(name, 0)) for name in model.names], *model.bounds)
-        return np.column_stack(
-            [np.full(size, fixed) if column is None else column for column, fixed in zip(columns, usual, strict=True)]
-        )
+        model, size = self._fitting.model, read_array(self._group / "status").size
+
+        def column(name: str, span: Span) -> np.ndarray:
+            if (self._group / name).is_dir():
+                return read_array(self._group / name).ravel()
+            return np.full(size, np.clip(np.mean(PAPER_PRIOR[name]), *span))  # which a network did not estimate
+
+        return np.column_stack(list(map(column, model.names, model.ranges)))
 
     def _rows(self, indices: Sequence[int]) -> np.ndarray:
         numbers = read_array(self._group / "bin") if self._is_binned else np.arange(len(self._values))
@@ -174,19 +132,3 @@ class Review:
         return read_inputs(
             files, Responses(rmf, arf), self._attributes["settings"]["exposure"], Path(self._scratch.name)
         )
-
-
-def _response(
-    blend: Blend, throughput: tuple[np.ndarray, np.ndarray] | None
-) -> tuple[Path | Response, Path | tuple[np.ndarray, np.ndarray] | None]:
-    first: ResponseFiles = blend.parts[0][0]
-    if len(blend.parts) == 1 and (throughput is None or np.all(throughput[1] == 1)):
-        return first.rmf.path, first.arf.path if first.arf else None
-    rmf: Path | Response = first.rmf.path
-    if all(files.rmf == first.rmf and files.arf for files, _ in blend.parts):
-        bins = read_arf(first.arf)[0]  # type: ignore[arg-type]
-        area = sum(share * read_arf(files.arf)[1] for files, share in blend.parts)  # type: ignore[arg-type]
-    else:
-        whole = read_response(blend.parts)
-        rmf, bins, area = whole if len(blend.parts) > 1 else rmf, whole.energy_bins, 1
-    return rmf, (bins, area * np.interp(bins.mean(axis=1), *(throughput or ([1], [1]))))

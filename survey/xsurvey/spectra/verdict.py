@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.fitting import PROFILE, Fitting
 from xsurvey.spectra.loading import Fitter, Rows
 from xsurvey.spectra.variables import ENDINGS, Status
@@ -33,38 +34,21 @@ def status_of(flags: Mapping[Status, np.ndarray]) -> np.ndarray:
 
 
 def judge(fitting: Fitting, fitter: Fitter, batch: Batch, solution: Solution) -> Rows:
-    model, fits, floor = fitting.model, solution.best.fits, fitter.velocity_floor
-    layout, bounds = model.layout, np.asarray(fitter.problem.bounds)
-
-    def as_values(at: np.ndarray) -> np.ndarray:
-        """Bounds come back exactly as given."""
-        values = to_values(at.astype(float), floor, model.names)
-        return np.where(at == bounds[0], model.bounds[0], np.where(at == bounds[1], model.bounds[1], values))
-
-    values = as_values(fits.at)
-    errors = to_errors(values, coordinate_errors(fits.curvature, fits.free), floor, model.names)
+    model, layout, fits = fitting.model, fitting.model.layout, solution.best.fits
+    values = _as_values(fits.at, model, fitter)
+    errors = to_errors(values, coordinate_errors(fits.curvature, fits.free), fitter.velocity_floor, model.names)
     loose = _loose(layout, values, errors)
+
     near = (np.abs(values[:, None] - model.bounds) < NEAR_BOUND * errors[:, None]).any(axis=1)
     # A fit that constrains little is near every bound, and is flagged anyway.
     profiled = fits.free & (True if fitting.errors == PROFILE else near & ~loose[:, None])
     intervals = profile(fitter.problem, batch, solution.best, profiled)
     symmetric = np.clip(values[:, None] + errors[:, None] * [[-1], [1]], *model.bounds)
-    ends = np.where(profiled[:, None], as_values(intervals.ends), symmetric)
-    limited = fits.free & (
-        profiled & (ends == model.bounds).any(axis=1) | (values[:, None] == model.bounds).any(axis=1)
-    )
+    ends = np.where(profiled[:, None], _as_values(intervals.ends, model, fitter), symmetric)
+    limited = fits.free & (np.where(profiled[:, None], ends, values[:, None]) == model.bounds).any(axis=1)
 
     columns = np.stack([values, np.where(limited, np.nan, errors), ends[:, 0], ends[:, 1]])
-    for number, own in enumerate(layout.plasmas[1:], start=1):
-        columns[
-            :,
-            (solution.plasmas <= number)[:, None]
-            & np.isin(np.arange(len(model.names)), np.setdiff1d(own, layout.plasmas[0])),
-        ] = np.nan
-    if model.nucleus:
-        absent = ~solution.has_nucleus
-        columns[1:, absent[:, None] & np.isin(model.names, NUCLEUS)] = np.nan
-        columns[0, absent, layout["photon_index"]] = np.nan
+    _blank_what_is_absent(columns, layout, solution)
     flags = {
         Status.NOT_CONVERGED: ~fits.converged | ~np.isfinite(fits.cstat) | intervals.found_lower,
         Status.AT_BOUND: limited[:, layout.of_kind(*NAMES)].any(axis=1),
@@ -81,6 +65,26 @@ def judge(fitting: Fitting, fitter: Fitter, batch: Batch, solution: Solution) ->
         "goodness": fits.goodness,
         "status": status_of(flags),
     }
+
+
+def _as_values(at: np.ndarray, model: FitModel, fitter: Fitter) -> np.ndarray:
+    """Bounds come back exactly as given."""
+    values, (low, high) = (
+        to_values(at.astype(float), fitter.velocity_floor, model.names),
+        np.asarray(fitter.problem.bounds),
+    )
+    return np.where(at == low, model.bounds[0], np.where(at == high, model.bounds[1], values))
+
+
+def _blank_what_is_absent(columns: np.ndarray, layout: Layout, solution: Solution) -> None:
+    """All but the norms of a nucleus, which are 0."""
+    absent = np.zeros(columns.shape[1:], bool)
+    for number, own in enumerate(layout.plasmas[1:], start=2):
+        absent[np.ix_(solution.plasmas < number, np.setdiff1d(own, layout.plasmas[0]))] = True
+    absent[np.ix_(~solution.has_nucleus, layout.of_kind(*NUCLEUS))] = True
+    columns[1:, absent] = np.nan
+    absent[:, layout.of_kind("powerlaw_norm", "line_norm")] = False
+    columns[0, absent] = np.nan
 
 
 def _named(names: tuple[str, ...], columns: np.ndarray) -> Rows:
