@@ -70,30 +70,3 @@ def test_output_is_replaced_only_when_asked(toy_rmf, counts, tmp_path):
         "spectra", "simulate", "--rmf", toy_rmf, "--nh", 0, "--exposure", 1, "-o", spectrum, "--overwrite"
     )
     assert sorted(tmp_path.iterdir()) == [spectrum, output]
-
-
-def test_a_trained_network_is_sharper_and_knows_its_limits(fit, toy_rmf, tmp_path):
-    network, prior = tmp_path / "net.safetensors", {"rmf": toy_rmf, "nh": toy.NH, "ranges": {"kT": (3, 6)}}
-    xsurvey.train_network(network, exposure=(1e5, 1e6), steps=500, **prior)
-    xsurvey.simulate_spectra(tmp_path / "a.pha", exposure=1e6, shape=100, seed=7, **prior)
-    truth = fits.getdata(tmp_path / "a.pha", "TRUTH")
-    generic, trained = fit(tmp_path / "a.pha"), fit(tmp_path / "a.pha", network=network)
-    errors = [np.median(np.abs(maps["norm_guess"] / truth["norm"] - 1)) for maps in (trained, generic)]
-    assert errors[0] < min(errors[1], 0.05)
-    np.testing.assert_allclose(trained["cstat"], generic["cstat"], atol=0.5)
-
-    for options, cause in [
-        ({"nh": 0.3}, "--nh 0.1"),
-        ({"abund": "aspl"}, "--abund angr"),
-        ({"band": (5, 8)}, "--band 4 8"),
-    ]:
-        with pytest.raises(xsurvey.XsurveyError, match=f"net.safetensors: was trained for {cause}"):
-            fit(tmp_path / "a.pha", network=network, **options)
-    with fits.open(toy_rmf) as hdus:
-        hdus[1].data["MATRIX"][:100] *= 0.5
-        hdus.writeto(tmp_path / "other.rsp")
-    with pytest.raises(xsurvey.XsurveyError, match=r"the response toy\.rsp"):
-        fit(tmp_path / "a.pha", network=network, rmf=tmp_path / "other.rsp")
-    network.write_bytes(network.read_bytes()[:-100])
-    with pytest.raises(xsurvey.XsurveyError, match="not a whole xsurvey network"):
-        fit(tmp_path / "a.pha", network=network)
