@@ -1,6 +1,6 @@
 """Trains a shipped network on random instruments: python tools/train_generic_network.py generic|components [STEPS]
 
-They take one and three minutes on an H200, and hours on a CPU.
+They take two and three minutes on an H200, and hours on a CPU.
 """
 
 import sys

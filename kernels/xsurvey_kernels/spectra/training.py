@@ -34,7 +34,7 @@ def loss(network: Mlp | Cnn, examples: Examples) -> Float[Array, ""]:
     estimated = spread > 0
     miss, error = jnp.where(estimated, estimate.at - examples.truth, 0), jnp.where(estimated, estimate.error, 1)
     # Misses count in units of the error that the network expects, so bright spectra are held to their
-    # precision. Weighted fully so, they would leave the faint ones unlearned.
+    # precision. The weight gives half of that back, in the logarithm, to the faint ones.
     sigma = lax.stop_gradient(error)
     weight = jnp.sqrt(20 * jnp.minimum(sigma / jnp.where(estimated, spread, 1), 1))
     accuracy = weight * (jnp.sqrt(1 + (miss / sigma) ** 2) - 1)
@@ -52,7 +52,7 @@ def loss(network: Mlp | Cnn, examples: Examples) -> Float[Array, ""]:
 
 
 def _optimiser(steps: int) -> optax.GradientTransformation:
-    """Muon for the hidden layers, whose orthogonal steps reach a precision that Adam's do not in the time."""
+    """Muon for the hidden layers' matrices and Adam for the rest, with a short rise and a long fall in rate."""
 
     def rate(peak: float) -> optax.Schedule:
         rising = steps // 30 + 1

@@ -88,9 +88,9 @@ def train_network(
     design = design_for(target, architecture, size.width, size.depth)
     record = {**target.record(), **asdict(design), "exposure": [shortest, longest], "steps": size.steps, "seed": seed}
     checkpoint = Checkpoint(path, record, overwrite)
+    training = _training(target, design, (shortest, longest), size, seed)
+    checkpoint.complete(training, size.steps, progress)
     with staged(path, overwrite, is_ours) as new:
-        training = _training(target, design, (shortest, longest), size, seed)
-        checkpoint.complete(training, size.steps, progress)
         save_network(new, training.network(), record)
     checkpoint.remove()
 
