@@ -59,7 +59,8 @@ def run_trials(task: Trials) -> Done:
     data, units, inputs, truth = simulate(task.target, (task.exposure, task.exposure), task.seed)
     trials = np.r_[task.region[2]].tolist()
     training = Epochs(data, units, task.width, task.depths, trials, task.seed)
-    training.advance(0, task.epochs)
+    for epoch in range(task.epochs):  # one by one, since a running kernel cannot be interrupted
+        training.advance(epoch, epoch + 1)
     values = np.asarray(jax.vmap(jax.vmap(units.values))(training.outputs(inputs)), float)
     scores = {"loss": np.asarray(training.state.best_loss, float).T}
     for name in task.target.free:
