@@ -171,7 +171,7 @@ def test_responses_and_exposures_of_pixels(binned, resolve, toy_rmf, tmp_path):
     assert {files.rmf.path: share for files, share in mixed.response.parts} == {other: 0.75, toy_rmf: 0.25}
     assert [files.rmf.path for files, _ in plain.response.parts] == [toy_rmf]
     np.testing.assert_allclose(plain.stack.exposure[:, 0].ravel(), [2000, SECONDS])
-    np.testing.assert_allclose(plain.stack.throughput.factors[:, 0], [2, 3])
+    np.testing.assert_allclose(plain.stack.throughput.factors[:][:, 0], [2, 3])
     other.write_bytes(other.read_bytes() + bytes(2880))
     with pytest.raises(XsurveyError, match="has changed since"):
         stored_sources(tmp_path / "0.zarr")

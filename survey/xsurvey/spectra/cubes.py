@@ -1,12 +1,8 @@
 """Count cubes, (y, x, channel), in FITS images and Zarr stores."""
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.partitions import whole
@@ -16,41 +12,12 @@ from xsurvey.spectra.sky.field import celestial, pixel_area, wcs_text
 from xsurvey.spectra.sky.headers import barycentric_velocity, keywords_of, pointing
 from xsurvey.spectra.stack import Stack
 from xsurvey.store.fitsfile import FitsArray
+from xsurvey.store.zarr_input import ZarrArray, dimension_names
 
-MAX_CHUNK_BYTES = 256 * 1024**2
 COUNT_UNITS = ("", "1", "count", "counts", "ct", "cts", "photon", "photons", "ph")
 
 # Takes the RMF and ARF that a file names; gives the number of channels of the response that will be used.
 ChannelCount = Callable[[Path | None, Path | None], int]
-
-
-@dataclass(frozen=True)
-class ZarrArray:
-    path: Path
-    shape: tuple[int, ...]
-    axes: tuple[int, ...]  # the stored axis behind each of ours; any further ones have length 1
-
-    def transpose(self, *axes: int) -> "ZarrArray":
-        return ZarrArray(self.path, *(tuple(values[axis] for axis in axes) for values in (self.shape, self.axes)))
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        import zarr
-
-        index = np.index_exp[index] + (slice(None),) * len(self.shape)
-        array = zarr.open_array(self.path, mode="r")
-        at_once = max(MAX_CHUNK_BYTES // _chunk_bytes(array), 1)
-        try:
-            with zarr.config.set({"async.concurrency": min(at_once, 10)}):
-                values = np.asarray(array[tuple(index[self.axes.index(axis)] for axis in range(len(self.axes)))])
-        except (ValueError, RuntimeError, OSError) as error:
-            raise XsurveyError(f"{self.path}: has a damaged chunk ({error}); copy the store again") from error
-        if values.ndim == len(self.axes):
-            values = np.transpose(values, self.axes)
-        return values.reshape(values.shape + self.shape[len(self.axes) :])
-
-
-def _chunk_bytes(array: Any) -> int:
-    return math.prod(array.chunks) * array.dtype.itemsize
 
 
 def read_fits_cube(
@@ -78,16 +45,9 @@ def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount, bary
         raise XsurveyError(f"{path}: holds {len(cubes)} cubes; name the (y, x, channel) array `counts`")
     name = "counts" if "counts" in cubes else next(iter(cubes))
     array = cubes[name]
-    if _chunk_bytes(array) > MAX_CHUNK_BYTES:
-        raise XsurveyError(
-            f"{path}: its chunks exceed {MAX_CHUNK_BYTES // 1024**2} MB; rechunk it, to 16x16 pixels say"
-        )
     keywords = {key.upper(): value for key, value in {**root.attrs, **array.attrs}.items()}
-    if {"SCALE_FACTOR", "ADD_OFFSET"} & keywords.keys():
-        raise XsurveyError(f"{path}: its values are packed with a scale or offset; store plain counts")
-    cube = ZarrArray(path / name, array.shape, (0, 1, 2))
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
-    places = {str(name).lower(): axis for axis, name in enumerate(names)}  # type: ignore[arg-type]
+    cube = ZarrArray.of(path / name, array)
+    places = {name: axis for axis, name in enumerate(dimension_names(array))}
     if named := {"y", "x"} <= places.keys():
         cube = cube.transpose(places["y"], places["x"], 3 - places["y"] - places["x"])
     if not isinstance(keywords.get("WCS", ""), str):

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -57,10 +58,11 @@ class Review:
     def spectra(self, indices: Sequence[int]) -> Iterator[BinSpectrum]:
         found, done = {}, 0
         for fitter, data, places, total, under in self._folded(indices):
+            edges = fitter.channels.bins[fitter.chosen]
             for row, place in enumerate(places):
                 good = np.broadcast_to(data.exposure[row] > 0, total[row].shape)
-                columns = (fitter.channels.bins[fitter.chosen], data.counts[row], total[row], under[row])
-                found[place] = BinSpectrum(*(np.asarray(column)[good] for column in columns))
+                columns = (edges, data.counts[row], total[row], under[row])
+                found[place] = BinSpectrum(*(np.asarray(column if good.all() else column[good]) for column in columns))
             while done in found:
                 yield found.pop(done)
                 done += 1
@@ -106,6 +108,7 @@ class Review:
         return np.searchsorted(numbers, indices)
 
     def _wanted(self, indices: Sequence[int]) -> list[Wanted]:
+        """In the order of their chunks."""
         starts = np.cumsum([0, *(np.prod(extent(source.stack.region)) for source in self._sources)])
         wanted = []
         for place, row in enumerate(self._rows(indices)):
@@ -115,10 +118,15 @@ class Review:
                 slice(int(s.start + o), int(s.start + o + 1)) for s, o in zip(source.stack.region, offsets, strict=True)
             )
             wanted.append(Wanted(source, box, np.array([place])))
-        return wanted
+        return sorted(
+            wanted, key=lambda one: np.floor_divide([s.start for s in one.box], one.source.stack.chunk).tolist()
+        )
 
     @cached_property
     def _sources(self) -> list[Source]:
+        return [replace(source, stack=source.stack.for_single_reads()) for source in self._read_sources()]
+
+    def _read_sources(self) -> list[Source]:
         if self._is_binned:
             return stored.stored_sources(self._store)
         records = self._attributes["responses"]

@@ -1,7 +1,7 @@
 """A stack of spectra in one file, described by the driver and read in slices by workers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,6 +19,22 @@ class Sliceable(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, index: Any) -> np.ndarray: ...
+
+
+class LastChunk:
+    """Unpacks a chunk once for all the spectra that are read from it in a row."""
+
+    def __init__(self, values: Sliceable, chunk: tuple[int, ...]) -> None:
+        self.shape, self._values, self._chunk = values.shape, values, chunk
+        self._held: tuple[Any, np.ndarray] = None, np.zeros(0)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        starts = [span.start // side * side for span, side in zip(index, self._chunk, strict=False)]
+        whole = (*(slice(at, at + side) for at, side in zip(starts, self._chunk, strict=True)), *index[len(starts) :])
+        if self._held[0] != whole:
+            self._held = whole, self._values[whole]
+        inside = tuple(slice(span.start - at, span.stop - at) for span, at in zip(index, starts, strict=False))
+        return self._held[1][inside].copy()
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,14 @@ class Stack:
     @property
     def is_cube(self) -> bool:
         return len(self.region) == 2
+
+    def for_single_reads(self) -> "Stack":
+        if max(self.chunk) == 1:
+            return self
+        throughput = self.throughput and replace(
+            self.throughput, factors=LastChunk(self.throughput.factors, self.chunk)
+        )
+        return replace(self, values=LastChunk(self.values, self.chunk), throughput=throughput)
 
     def columns(self, channels: Channels, chosen: np.ndarray) -> np.ndarray:
         """Where the response's `chosen` channels are in this file."""

@@ -16,7 +16,7 @@ MOST_CHUNK_BYTES = 256 * 1024**2
 class ZarrArray:
     path: Path
     shape: tuple[int, ...]
-    axes: tuple[int, ...]  # the stored axis behind each of ours
+    axes: tuple[int, ...]  # the stored axis behind each of ours; any further ones have length 1
 
     @classmethod
     def of(cls, path: Path, array: Any) -> "ZarrArray":
@@ -39,7 +39,8 @@ class ZarrArray:
                 values = array[tuple(spans.get(axis, slice(None)) for axis in range(array.ndim))]
         except (ValueError, RuntimeError, OSError) as error:
             raise XsurveyError(f"{self.path}: has a damaged chunk ({error}); copy the store again") from error
-        return np.transpose(values, self.axes)
+        turned = np.transpose(values, self.axes)
+        return turned.reshape(turned.shape + self.shape[len(self.axes) :])
 
 
 def dimension_names(array: Any) -> list[str]:

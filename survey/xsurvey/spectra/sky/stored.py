@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from xsurvey.spectra.cubes import ZarrArray
 from xsurvey.spectra.inputs import Source
 from xsurvey.spectra.response import ResponseFiles
 from xsurvey.spectra.responses import Responses
 from xsurvey.spectra.stack import Stack, Throughput
 from xsurvey.store.provenance import InputFile
+from xsurvey.store.zarr_input import ZarrArray
 from xsurvey.store.zarr_store import Variable, read_array
 
 GROUP = "bins"
