@@ -17,6 +17,7 @@ from xsurvey.errors import XsurveyError
 from xsurvey.frames.pipeline import events_job
 from xsurvey.runtime.job import Job
 from xsurvey.spectra.pipeline import maps_job
+from xsurvey.spectra.sky.options import NUMBER_LIST
 from xsurvey.store.toml_file import read_toml, validated
 
 PIPELINES: dict[str, tuple[Callable[..., Job], str]] = {
@@ -86,7 +87,7 @@ def _section_model(pipeline: str) -> tuple[type[BaseModel], set[str]]:
 def _path_type(hint: Any) -> Any:
     """A path, or several; regions may also be lists of pixels."""
     if "Sequence[int]" in str(hint):
-        return str | list[str | list[int]]
+        return str | list[str | int | list[int]]
     return str | list[str] if "Sequence" in str(hint) else str
 
 
@@ -107,5 +108,7 @@ def _matches(pattern: str | list[int], folder: Path) -> list[Any]:
     if not isinstance(pattern, str):
         return [pattern]
     literal = folder / Path(pattern).expanduser()
+    if NUMBER_LIST.fullmatch(pattern) and not literal.exists():  # of pixels
+        return [pattern]
     found = [] if literal.exists() else glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
     return [folder / name for name in sorted(found)] or [literal]

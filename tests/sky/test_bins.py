@@ -85,6 +85,16 @@ def test_regions_agree_in_every_frame(binned, imaged, tmp_path):
         np.testing.assert_array_equal(bins["spectra"].sum("channel"), 10 * np.bincount(expected[expected >= 0]))
 
 
+def test_sectors_labels_and_background_regions(binned, imaged, tmp_path):
+    radius, angle = np.hypot(X - 8.5, Y - 8.5), np.degrees(np.arctan2(Y - 8.5, X - 8.5)) % 360
+    expected = np.where((radius < 6) & (angle > 30) & (angle < 210), 2 * (angle > 120) + (radius > 3), -1)
+    for text in ("image\npanda(8.5,8.5,30,210,2,0,6,2)", 'fk5\npanda(10:00:00,+30:00:00,30,210,2,0",12",2)'):
+        np.testing.assert_array_equal(binned(imaged, regions=text_file(tmp_path / "a.reg", text))[0]["bin"], expected)
+    text = "annulus(8.5,8.5,0,6,n=2) # text={1' in}\nbox(1,1,2,2) # text={1' out}\nbox(16,16,2,2) # background"
+    maps, _ = binned(imaged, regions=text_file(tmp_path / "a.reg", text))
+    assert maps["bin"].values[[8, 4, 0, 15], [8, 8, 0, 15]].tolist() == [0, 1, 2, -1]
+
+
 def test_physical_regions_keep_their_place_on_larger_pixels(binned, imaged, tmp_path):
     text = "physical\nbox(4.5,2.5,8,4,0) # text={a}\nbox(14.5,14.5,4,4,0) # text={a}\nannulus(6.5,10.5,0,1,4.5)"
     maps, _ = binned(imaged, regions=text_file(tmp_path / "a.reg", text), pixel_size=4)
@@ -105,7 +115,7 @@ def test_lists_of_detector_pixels(binned, resolve, tmp_path):
         ("image\ncircle(500,5,3)", "line 2: holds the centre of no pixel"),
         ("fk5\ncircle(330,-30,1)", "line 2: holds the centre of no pixel"),
         ("linear\ncircle(5,5,3)", "line 1"),
-        ("image\npanda(5,5,0,360,4,0,3,1)", "line 2: .* is not a circle"),
+        ("image\nepanda(5,5,0,360,4,1,2,3,4,1,0)", "line 2: .* is not a circle"),
         ("image\ncircle(5,5)", "line 2: .* is not a circle"),
         ("image\n-circle(5,5,2)", "no region to fit"),
         ("1,2,3", "no numbered detector pixels"),

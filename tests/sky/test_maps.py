@@ -58,6 +58,17 @@ def test_each_bin_is_fitted_with_its_own_response_and_exposure(field, tmp_path):
     np.testing.assert_allclose(scaled["norm"], maps["norm"] * np.where(Y < 8, 0.5, 4), rtol=0.005)
 
 
+def test_a_tables_backgrounds_come_before_the_options(field, tmp_path):
+    folder, options, maps = field
+    toy.write_pha(tmp_path / "none.pha", {"COUNTS": np.zeros(toy.CHANNELS, int)}, EXPOSURE=1e9)
+    toy.write_pha(tmp_path / "bright.pha", {"COUNTS": np.full(toy.CHANNELS, 40000)}, EXPOSURE=1e6)
+    (table := tmp_path / "a.csv").write_text("bin,background\n0-7,none.pha\n8-15,\n")
+    options = {**options, "responses": table, "background": tmp_path / "bright.pha"}
+    change = (xsurvey.map_spectra(folder / "a.evt", tmp_path / "a.zarr", **options)["kT"] / maps["kT"]).values
+    np.testing.assert_allclose(change[LIT & (Y < 8)], 1, atol=0.002)
+    assert change[LIT & (Y >= 8)].max() < 0.99
+
+
 def test_the_command_on_several_workers_and_tasks(field, tmp_path, monkeypatch):
     folder, options, maps = field
     monkeypatch.setattr(counting, "ROWS_PER_TASK", maps.attrs["events"]["read"] // 2 - 7)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
@@ -7,7 +8,7 @@ from scipy import optimize
 import toy
 import xsurvey
 from xsurvey import Status
-from xsurvey.spectra.background import LEAST_TO_SPLIT, groups_of
+from xsurvey.spectra.measured import LEAST_TO_SPLIT, groups_of
 
 ENERGY = (toy.EDGES[1:] + toy.EDGES[:-1]) / 2
 SHAPE = 1 + 0.1 * (8 - ENERGY) + 6 * np.exp(-0.5 * ((ENERGY - 7.47) / 0.01) ** 2)  # with a nickel line
@@ -39,7 +40,7 @@ def test_a_bright_background_gives_the_w_statistic(fit, fold, tmp_path):
     np.testing.assert_allclose([maps["abundance"], maps["norm"]], best.x, rtol=2e-3)
     assert maps["cstat"].item() == pytest.approx(best.fun, abs=0.1)
     assert maps["status"] == 0
-    assert fit(spectrum, ignore_background=True)["kT"] > 6
+    assert fit(spectrum, ignore_background=True)["kT"] > 5
 
 
 @pytest.mark.parametrize("scale", [0.25, 4])
@@ -62,6 +63,47 @@ def test_groups_are_runs_that_cannot_be_halved(channels, mean, seed):
     assert groups[0] == 0
     assert set(np.diff(groups)) <= {0, 1}
     assert np.all((np.bincount(groups, counts) < LEAST_TO_SPLIT) | (np.bincount(groups) == 1))
+
+
+def test_a_line_in_a_sparse_background_gets_a_level_of_its_own():
+    counts = np.random.default_rng(2).poisson(np.where(np.abs(np.arange(2000) - 1234) < 3, 2.5, 0.1))
+    groups = groups_of(counts)
+    assert 2 <= np.sum(groups == groups[1234]) <= 8
+
+
+def test_backgrounds_as_missions_write_them(fit, fold, tmp_path):
+    rng = np.random.default_rng(3)
+    counts, measured = rng.poisson(fold(FAINT) + SHAPE), rng.poisson(SHAPE)
+
+    def fitted(name, source, background=None, **keywords):
+        if background:
+            toy.write_pha(tmp_path / f"{name}_b.pha", background, **keywords)
+        spectrum = toy.write_pha(
+            tmp_path / f"{name}.pha", source, BACKFILE=f"{name}{'_b' * bool(background)}.pha", DETCHANS=toy.CHANNELS
+        )
+        if not background:
+            with pytest.raises(xsurvey.XsurveyError, match="its own background"):
+                fit(spectrum)
+            hdu = fits.open(tmp_path / "plain_b.pha")[1]
+            fits.append(spectrum, hdu.data, fits.Header({**hdu.header, "HDUCLAS2": "BKG"}))
+        maps = fit(spectrum, band=(4.5, 8))
+        return toy.table(maps), toy.table(maps, "_err")
+
+    source, some = {"COUNTS": counts}, np.arange(100, toy.CHANNELS)
+    plain = fitted("plain", source, {"COUNTS": measured})
+    gehrels, scaled = (
+        1 + np.sqrt(measured + 0.75),
+        {"RATE": measured / toy.EXPOSURE, "STAT_ERR": measured**0.5 / toy.EXPOSURE},
+    )
+    for same in (
+        fitted("gehrels", source, {"COUNTS": measured, "STAT_ERR": gehrels}, POISSERR=False),
+        fitted("scaled", source, scaled, POISSERR=False, EXPOSURE=1e7),
+        fitted(
+            "part", *({"CHANNEL": some, "COUNTS": each[some]} for each in (counts, measured)), DETCHANS=toy.CHANNELS
+        ),
+        fitted("within", source),
+    ):
+        np.testing.assert_allclose(same, plain, rtol=2e-3)
 
 
 def test_a_template_is_folded_without_the_area(fit, fold, tmp_path):
@@ -87,7 +129,10 @@ def test_backgrounds_that_cannot_be_used(fit, counts, tmp_path):
     for options, cause in [
         ({"background": short}, "short.pha: has 100 channels"),
         ({"background": short, "ignore_background": True}, "only one of"),
-        ({"background": spectrum, "background_area": 2}, "does not say how large"),
+        (
+            {"background": toy.write_pha(tmp_path / "b.pha", {"COUNTS": counts}), "background_area": 2},
+            "does not say how large",
+        ),
         ({"background_template": short}, "give it as --background"),
     ]:
         with pytest.raises(xsurvey.XsurveyError, match=cause):

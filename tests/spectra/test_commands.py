@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 import xarray as xr
 from astropy.io import fits
-from distributed import Client
 
 import toy
 import xsurvey
-from command import refusal, succeeds
+from command import refusal, succeeds, threaded_client
 
 
 @pytest.mark.parametrize(
@@ -49,7 +48,7 @@ def test_simulate_then_map(toy_rmf, tmp_path, name, size, shape):
 
 def test_a_callers_client_gives_the_same_maps(fit, toy_rmf, tmp_path):
     xsurvey.simulate_spectra(tmp_path / "a.pha", rmf=toy_rmf, nh=toy.NH, exposure=1e4, shape=520)
-    with Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None) as client:
+    with threaded_client(2) as client:
         theirs = fit(tmp_path / "a.pha", client=client)
         assert client.status == "running"
     xr.testing.assert_identical(theirs, fit(tmp_path / "a.pha", workers=1))

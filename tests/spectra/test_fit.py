@@ -46,7 +46,16 @@ def test_frozen_parameters_and_ranges(fit, fold, counts, tmp_path):
 
     limited = fit(spectrum, ranges={"abundance": (0.1, 0.5)}).isel(spectrum=0)
     assert limited["abundance"] == 0.5
-    assert limited["status"].item() & Status.AT_BOUND
+    assert Status.AT_BOUND | Status.UNCONSTRAINED in Status(limited["status"].item())
+
+
+@pytest.mark.parametrize("frozen", [{"redshift": 0.03}, {"kT": 4}, {"kT": 3, "norm": 0.05, "velocity": 200}])
+def test_frozen_parameters_stay_however_faint_the_spectrum(fit, fold, tmp_path, frozen):
+    counts = np.random.default_rng(7).poisson(fold(toy.PLASMA, 2000), (64, toy.CHANNELS))
+    spectra = toy.write_pha(tmp_path / "faint.pha", {"COUNTS": counts}, EXPOSURE=2000)
+    maps = fit(spectra, freeze=frozen, components=2 if "norm" in frozen else 1)
+    for name, value in frozen.items():
+        assert (maps[name] == value).all()
 
 
 def test_bad_spectra_are_flagged_and_spare_the_rest(fit, fold, counts, plain_fit, tmp_path):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from xsurvey_kernels.spectra.batch import Batch, Found, Problem, fit_rows, join, refit, replaced, scan_rows
-from xsurvey_kernels.spectra.parameters import KT, LIGHT_KM_S, NORM, NUCLEUS, REDSHIFT, VELOCITY
-from xsurvey_kernels.spectra.search import ABSENT, behind, distinct, leaders, polish
+from xsurvey_kernels.spectra.parameters import ABSENT, KT, LIGHT_KM_S, NORM, NUCLEUS, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.search import behind, distinct, leaders, polish
 
 # Falls in cstat that noise alone exceeds in under 1% of spectra; see docs/validation.md.
 ANOTHER_PLASMA, ANOTHER_REDSHIFT, A_NUCLEUS = 10.0, 8.0, 11.0

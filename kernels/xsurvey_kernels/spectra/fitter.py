@@ -175,11 +175,12 @@ def minimise(
     """Fit spectrum `rows[i]` from `starts[i]` until cstat has less than `tolerance` left to fall.
 
     Rows of -1 are padding. Each pass advances the first `lanes` unfinished fits, so that a slow
-    one does not hold up a whole batch. A coordinate stays if it is `held`, or if its two bounds are equal.
+    one does not hold up a whole batch. A coordinate stays if it is `held`, or if its two bounds are equal;
+    only the norm of a component that is left out may lie beyond them.
     """
     (size, width), layout = starts.shape, model.extras.layout
+    starts = jnp.where(held & (starts == layout.absent[None]), starts, jnp.clip(starts, bounds[:1], bounds[1:]))
     bounds = jnp.where(held[:, None], starts[:, None], bounds[None])
-    starts = jnp.clip(starts, bounds[:, 0], bounds[:, 1])
     zeros, none, flat = jnp.zeros(size), jnp.zeros(size, int), jnp.zeros((size, width, width))
     best = Likelihood(starts, zeros, jnp.zeros_like(starts), flat, flat, zeros)
     advance_one = partial(_advance, model, layout.has_one_norm and data.background is None, tolerance)

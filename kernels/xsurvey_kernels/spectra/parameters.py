@@ -20,6 +20,7 @@ ELEMENTS = {
 }  # fmt: skip
 NUCLEUS = ("photon_index", "powerlaw_norm", "line_norm", "nucleus_nh")
 AMPLITUDES = ("powerlaw_norm", "line_norm", "background_scale")
+ABSENT = -80.0  # ln norm of a plasma that is left out
 LIGHT_KM_S = 299792.458
 
 
@@ -49,6 +50,12 @@ class Layout:
         own = [*NAMES, *(name for name in self.names if name in ELEMENTS)]
         numbers = range(1, len(self.of_kind("kT")) + 1)
         return np.array([[self[f"{name}_{n}" if f"{name}_{n}" in self else name] for name in own] for n in numbers])
+
+    @property
+    def absent(self) -> np.ndarray:
+        """The coordinates that leave components out."""
+        marks = {"norm": ABSENT, "powerlaw_norm": 0, "line_norm": 0}
+        return np.array([marks.get(kind_of(name), np.nan) for name in self.names], np.float32)
 
     @property
     def has_one_norm(self) -> bool:

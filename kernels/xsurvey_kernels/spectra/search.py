@@ -4,6 +4,7 @@ import numpy as np
 
 from xsurvey_kernels.spectra.batch import Batch, Found, Problem, fit_rows, join, refit, scan_rows
 from xsurvey_kernels.spectra.parameters import (
+    ABSENT,
     ABUNDANCE,
     ELEMENTS,
     KT,
@@ -24,7 +25,6 @@ DECISIVE = 40.0  # a scan peak this far ahead has no rival
 WORTH_FITTING = 16.0  # scan peaks this close to the best get a coarse fit
 WORTH_POLISHING = 5.0  # coarse fits this close to the best get an exact one
 LONGEST_RESTART = 0.01  # in redshift, for each sigma
-ABSENT = -80.0  # ln norm of a plasma that is left out
 
 
 def find_minimum(

@@ -1,6 +1,5 @@
 """Compares the methods on the same simulated frames: background removed against X-rays lost."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -20,8 +19,8 @@ from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Done, Task
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_tasks
-from xsurvey.store.output import PICTURES, check_replaceable, made_by, staged, suffix_of, write_picture
 from xsurvey.store.provenance import InputFile
+from xsurvey.store.report import ReportFiles
 from xsurvey.store.weights import is_weights, read_record
 
 if TYPE_CHECKING:
@@ -77,11 +76,7 @@ def evaluate_filters(
     particles = read_library(file.path, plane)
     conditions = Conditions(particle_rate, xray_rate, diffusion=diffusion, noise=noise).checked(particles.layout)
     chosen = _methods(listed(methods), listed(networks), file)
-    if output is not None:
-        picture = Path(output).expanduser()
-        suffix_of(picture, PICTURES)
-        for path in (picture, picture.with_suffix(".json")):
-            check_replaceable(path, overwrite, made_by(CREATOR))
+    files = None if output is None else ReportFiles.checked(output, CREATOR, overwrite)
     trials = min(-(-int(frames * conditions.pixels_a_frame(particles)) // TRIAL_ROWS), frames)
     tasks = [
         Task(
@@ -106,8 +101,10 @@ def evaluate_filters(
         "energy_edges": edges.tolist(),
         "methods": _compare(chosen, xrays, background, loss, edges),
     }
-    if output is not None:
-        _write(report, picture, overwrite)
+    if files:
+        from xsurvey.frames.plots import plot_evaluation
+
+        files.write(plot_evaluation(report), report)
     return report
 
 
@@ -183,11 +180,3 @@ def _compare(
         for label, removed in rejected.items():
             report[label]["removed_beyond_sac"] = _share(removed.astype(float) - rejected["sac"], proton)
     return report
-
-
-def _write(report: dict[str, Any], picture: Path, overwrite: bool) -> None:
-    from xsurvey.frames.plots import plot_evaluation
-
-    write_picture(plot_evaluation(report), picture, CREATOR, overwrite, dpi=110)
-    with staged(picture.with_suffix(".json"), overwrite, made_by(CREATOR)) as path:
-        path.write_text(json.dumps(report))

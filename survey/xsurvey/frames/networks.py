@@ -7,33 +7,20 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from flax import nnx
-from safetensors.numpy import load_file
 
-from xsurvey.errors import XsurveyError
 from xsurvey.frames.events import padded
+from xsurvey.runtime.networks import arrays_of, restored
 
 Network = TypeVar("Network", bound=nnx.Module)
 ACCELERATOR_BATCHES = 64
 
 
-def _name(network: nnx.Module, path: tuple) -> str:
-    return ".".join(map(str, (type(network).__name__, *path)))
-
-
 def weights_of(network: nnx.Module, dtype: str = "float32") -> dict[str, np.ndarray]:
-    variables = nnx.to_flat_state(nnx.state(network))
-    return {_name(network, path): np.array(variable[...], dtype) for path, variable in variables}
+    return {name: array.astype(dtype) for name, array in arrays_of(network, f"{type(network).__name__}.").items()}
 
 
-def load_network(kind: Callable[[nnx.Rngs], Network], path: Path) -> Network:
-    network, arrays = nnx.eval_shape(lambda: kind(nnx.Rngs(0))), load_file(path)
-    graph, state = nnx.split(network)
-    for place, variable in nnx.to_flat_state(state):
-        values = arrays.get(_name(network, place))
-        if values is None or values.shape != variable.shape or not np.isfinite(values).all():
-            raise XsurveyError(f"{path}: has no usable {_name(network, place)}; train it again with this release")
-        variable.set_value(jax.device_put(values.astype(np.float32)))
-    return nnx.merge(graph, state)
+def load_network(kind: type[Network], path: Path) -> Network:
+    return nnx.merge(*restored(lambda: kind(nnx.Rngs(0)), path, f"{kind.__name__}."))  # type: ignore[call-arg]
 
 
 class Compiled:

@@ -150,6 +150,7 @@ class FitModel:
             "model": f"TBabs*({' + '.join(parts)})" if len(parts) > 1 else f"TBabs*{parts[0]}",
             "freeze": {name: low for name, (low, high) in spans.items() if low == high} | dict(self.held),
             "ranges": {name: [low, high] for name, (low, high) in spans.items() if low < high},
+            **({"iron_is_abundance": True} if self.iron_is_abundance else {}),
             **({} if self.components == 1 else {"components": self.components}),
             **{name: value for name, value in (("nucleus", self.nucleus), ("z0", self.z0)) if value is not None},
         }

@@ -7,10 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 from flax import nnx
-from safetensors.numpy import load_file
 
-from xsurvey.errors import XsurveyError
 from xsurvey.runtime.cache import cached_on_disk
+from xsurvey.runtime.networks import arrays_of, restored
 from xsurvey.spectra import tiling
 from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.network import CLASSIFIER, CLASSIFIER_KIND, KIND, Design, NetworkFile, between_tables
@@ -30,31 +29,18 @@ def new_network(design: Design, seed: int = 0) -> Any:
     return CLASSES[design.architecture](design.grid.size, **design.shape, rngs=nnx.Rngs(seed))
 
 
-def _name(path: tuple) -> str:
-    return ".".join(map(str, path))
-
-
 def save_network(path: Path, network: nnx.Module, record: dict[str, Any], kind: str = KIND, half: bool = False) -> None:
     """`half` stores the large matrices in 16 bits."""
     arrays = {
-        _name(key): np.array(value[...], np.float16 if half and value.size > 10_000 else np.float32)
-        for key, value in nnx.to_flat_state(nnx.state(network))
+        name: array.astype("f2") if half and array.size > 10_000 else array
+        for name, array in arrays_of(network).items()
     }
     write_weights(path, arrays, kind, {**record, "versions": software_versions()})
 
 
 @lru_cache(maxsize=4)
 def _load(source: NetworkFile) -> tuple[nnx.GraphDef, nnx.State]:
-    graph, state = nnx.split(nnx.eval_shape(lambda: new_network(source.design)))
-    arrays = load_file(source.file.path)
-
-    def filled(key: tuple, blank: Any) -> Any:
-        values = arrays.get(_name(key))
-        if values is None or values.shape != blank.shape or not np.isfinite(values).all():
-            raise XsurveyError(f"{source.file.path}: has no usable {_name(key)}; copy it again, or train a new one")
-        return blank.replace(jax.device_put(values.astype(np.float32)))
-
-    return graph, nnx.map_state(filled, state)
+    return restored(lambda: new_network(source.design), source.file.path)
 
 
 @lru_cache(maxsize=4)

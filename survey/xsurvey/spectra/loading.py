@@ -12,10 +12,10 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.partitions import Box, extent
 from xsurvey.spectra.areas import at_cells, relative_area
-from xsurvey.spectra.background import measured_rows
 from xsurvey.spectra.channels import read_channels
 from xsurvey.spectra.fitting import Fitting
 from xsurvey.spectra.inputs import Source
+from xsurvey.spectra.measured import measured_rows, read_measured
 from xsurvey.spectra.problem import Setup, fold, load_problem
 from xsurvey.spectra.responses import Blend
 from xsurvey.spectra.stack import Sliceable
@@ -111,14 +111,24 @@ def _background(fitting: Fitting, fitter: Fitter, wanted: Wanted, exposure: np.n
         raise XsurveyError(f"{stack.path}: does not say how large its regions are; {remedy}")
 
     if choices.template:
-        rates = template_rates(choices.template, wanted.source.response.parts[0][0].rmf)[None, fitter.chosen]
+        parts = wanted.source.response.parts
+        rates = sum(share * template_rates(choices.template, files.rmf)[None, fitter.chosen] for files, share in parts)
         size = region_size(stack.back_scale if stack.sky_area is None else stack.sky_area, "give it a WCS")
-        return {"level": rates * np.float32(exposure * size * dict(fitting.model.held).get("background_scale", 1))}
+        return {"level": rates * (exposure * size * dict(fitting.model.held).get("background_scale", 1)).astype("f4")}
     if (file := choices.file_for(stack.background)) is None:
         return {}
     measured, groups = measured_rows(file, stack, box[0], fitter.channels, fitter.chosen)
     if choices.area:
         ratio = region_size(stack.sky_area, "leave out --background-area, so that BACKSCAL counts") / choices.area
+    elif (
+        stack.throughput
+        and read_measured(file).instrument in ("RESOLVE", "SXS")
+        and measured.back_scale.max() > 36 / 64
+    ):
+        raise XsurveyError(
+            f"{file.path}: its BACKSCAL is more than the whole array's, so its area is unknown; "
+            "set BACKSCAL to its pixels over 64, or give --background-area"
+        )
     else:
         ratio = region_size(stack.back_scale, "give --background-area") / measured.back_scale.clip(1e-30)
     good = measured.reach > 0

@@ -166,13 +166,20 @@ def maps_job(
         sky = SkyOptions.checked(
             pixel_size, min_counts, regions, bin_map, vignetting, responses, grades, drop_pixels, screen
         )
-        sources, observation = read_sky(files, sky, found, exposure, workspace.scratch, barycentric=z0 is not None)
+        backgrounds = Backgrounds.checked(background, background_template, background_area, ignore_background)
+        sources, observation = read_sky(
+            files, sky, found, exposure, workspace.scratch, z0 is not None, backgrounds.in_place_of
+        )
         checked_total(sources)
         fitted = _checked_band(band, weights, model, sources, found)
         mapper = observation and Mapper(observation, workspace, fitted)
-        backgrounds = Backgrounds.checked(background, background_template, background_area, ignore_background)
-        named = observation.table.rows if observation else [source.stack for source in sources]
-        used = backgrounds.record((each.background for each in named), fitted)
+        named = (
+            [row.background for row in observation.table.rows]
+            if observation
+            else [one.stack.background for one in sources]
+        )
+        backgrounds = backgrounds.for_bins(named) if observation else backgrounds
+        used = backgrounds.record(named, fitted)
         choices = {"band": fitted, "exposure": exposure, **backgrounds.choices()}
         choices |= ({} if errors == COVARIANCE else {"errors": errors}) | ({} if fit else {"fit": fit})
         choices |= observation.record() if observation else {}

@@ -45,7 +45,7 @@ def _table(file: InputFile) -> Any:
     return Table.read(file.path.read_text("utf-8-sig").splitlines(), format="ascii")
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=64)
 @cached_on_disk
 def template_rates(file: InputFile, rmf: InputFile) -> np.ndarray:
     """Counts/s in each channel for a unit of area."""

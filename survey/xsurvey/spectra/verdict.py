@@ -47,12 +47,15 @@ def judge(fitting: Fitting, fitter: Fitter, batch: Batch, solution: Solution) ->
     ends = np.where(profiled[:, None], _as_values(intervals.ends, model, fitter), symmetric)
     limited = fits.free & (np.where(profiled[:, None], ends, values[:, None]) == model.bounds).any(axis=1)
 
+    pinned = fits.free & ((values[:, None] == model.bounds) & (model.bounds != 0)).any(axis=1)
+    if model.nucleus:  # a power law that may be absent can have any index
+        pinned[:, layout["photon_index"]] &= ~near[:, layout["powerlaw_norm"]]
     columns = np.stack([values, np.where(limited, np.nan, errors), ends[:, 0], ends[:, 1]])
     _blank_what_is_absent(columns, layout, solution)
     flags = {
         Status.NOT_CONVERGED: ~fits.converged | ~np.isfinite(fits.cstat) | intervals.found_lower,
         Status.AT_BOUND: limited[:, layout.of_kind(*NAMES)].any(axis=1),
-        Status.UNCONSTRAINED: loose | solution.lopsided,
+        Status.UNCONSTRAINED: loose | solution.lopsided | pinned.any(axis=1),
         Status.AMBIGUOUS_REDSHIFT: solution.lead < AMBIGUOUS_LEAD,
         Status.POOR_FIT: ~(fits.goodness < POOR_FIT_SIGMAS),
     }
@@ -103,13 +106,15 @@ def _loose(layout: Layout, values: np.ndarray, errors: np.ndarray) -> np.ndarray
     return np.sum(errors >= limits, axis=1) > 0
 
 
-def judge_estimates(fitting: Fitting, values: np.ndarray, errors: np.ndarray) -> Rows:
+def judge_estimates(fitting: Fitting, values: np.ndarray, errors: np.ndarray, exposure: np.ndarray) -> Rows:
     """A network can answer only from within the ranges that it was trained on."""
     estimated, trained = np.isin(NAMES, fitting.network.estimates), fitting.network.record["settings"]["ranges"]
     low, high = np.transpose([trained.get(name, (-np.inf, np.inf)) for name in NAMES])
+    shortest, longest = fitting.network.record.get("exposure") or (0, np.inf)
+    untrained = (exposure < shortest / 2) | (exposure > 2 * longest)
     flags = {
         Status.AT_BOUND: (estimated & ~((values > low) & (values < high))).any(axis=1),
-        Status.UNCONSTRAINED: _loose(Layout(), values, np.where(estimated, errors, 0)),
+        Status.UNCONSTRAINED: _loose(Layout(), values, np.where(estimated, errors, 0)) | untrained,
     }
     return _named(NAMES, np.stack([values, errors, values - errors, values + errors])) | {"status": status_of(flags)}
 

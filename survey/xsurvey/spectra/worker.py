@@ -80,4 +80,6 @@ def _fit(fitting: Fitting, fitter: Fitter, batch: Batch, rows: np.ndarray) -> Ro
 
 def _estimate(fitting: Fitting, fitter: Fitter, batch: Batch, rows: np.ndarray) -> Rows:
     values, errors = guess.estimates(fitting.network, fitter.grid, batch.gridded, fitting.model.plasma.abund)
-    return verdict.judge_estimates(fitting, values[rows], errors[rows])
+    return verdict.judge_estimates(
+        fitting, values[rows], errors[rows], np.max(np.asarray(batch.exact.exposure), axis=1)[rows]
+    )

@@ -6,13 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xsurvey.errors import XsurveyError
-from xsurvey.store.output import check_replaceable, staged
+from xsurvey.store.output import PICTURES, check_replaceable, made_by, staged, suffix_of, write_picture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-FORMATS = (".png", ".pdf", ".svg")
 
 
 @dataclass(frozen=True)
@@ -24,17 +21,12 @@ class ReportFiles:
     @classmethod
     def checked(cls, output: str | PathLike[str], creator: str, overwrite: bool) -> "ReportFiles":
         files = cls(Path(output).expanduser(), creator, overwrite)
-        if files.picture.suffix.lower() not in FORMATS:
-            raise XsurveyError(f"{output}: is not a picture's name; end it in {', '.join(FORMATS)}")
+        suffix_of(output, PICTURES)
         for path in (files.picture, files.picture.with_suffix(".json")):
-            check_replaceable(path, overwrite, files._is_ours)
+            check_replaceable(path, overwrite, made_by(creator))
         return files
 
-    def _is_ours(self, path: Path) -> bool:
-        return path.is_file() and self.creator.encode() in path.read_bytes()
-
     def write(self, figure: "Figure", numbers: dict[str, Any]) -> None:
-        with staged(self.picture, self.overwrite, self._is_ours) as path:
-            figure.savefig(path, format=self.picture.suffix.lower()[1:], dpi=110, metadata={"Title": self.creator})
-        with staged(self.picture.with_suffix(".json"), self.overwrite, self._is_ours) as path:
+        write_picture(figure, self.picture, self.creator, self.overwrite, dpi=110)
+        with staged(self.picture.with_suffix(".json"), self.overwrite, made_by(self.creator)) as path:
             path.write_text(json.dumps({"creator": self.creator, **numbers}))

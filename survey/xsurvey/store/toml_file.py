@@ -56,7 +56,9 @@ def validated(model: type[ModelT], data: dict[str, Any], path: Path, place: str 
         for fault in error.errors():
             # What follows a key that is not a plain name is one branch of a union of types.
             parts = [f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]]
-            where = (place + re.split(r"\.(?:str|list\[|function|constrained)", "".join(parts))[0]).lstrip(".")
+            where = (
+                place + re.split(r"\.(?:str\b|int\b|list\[|function|constrained|json-or)", "".join(parts))[0]
+            ).lstrip(".")
             faults.setdefault(where, _described(fault, model))
         raise XsurveyError(
             f"{path}: " + "; ".join(f"{where}: {text}".lstrip(": ") for where, text in faults.items())

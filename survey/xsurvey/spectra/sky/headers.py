@@ -10,7 +10,7 @@ import numpy as np
 Keywords = Mapping[str, Any]
 
 POINTINGS = (("RA_PNT", "DEC_PNT"), ("RA_NOM", "DEC_NOM"), ("RA_OBJ", "DEC_OBJ"), ("RA_TARG", "DEC_TARG"))
-SIMULATORS = re.compile(r"sixte|xifupipeline|soxs|simx|heasim|marx|fakeit|xsurvey", re.IGNORECASE)
+SIMULATORS = re.compile(r"sixte|xifupipeline|soxs|simx|heasim|marx|fakeit|xsurvey \w+ simulate", re.IGNORECASE)
 SIMULATOR_KEYWORDS = ("NGRAD1", "AIMPT_X")  # SIXTE's and SOXS's
 DAY = 86400
 

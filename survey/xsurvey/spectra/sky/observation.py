@@ -1,6 +1,6 @@
 """Checks event files, or a cube, together with all that binning them needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
@@ -78,14 +78,15 @@ def read_sky(
     exposure: float | None,
     scratch: Path,
     barycentric: bool,
+    background: Callable[[Path | None], Path | None],
 ) -> tuple[list[Source], Observation | None]:
-    """Spectra that are ready to fit, or else an observation to bin."""
+    """Spectra that are ready to fit, or else an observation to bin, whose `background` stands in for the header's."""
     path = files[0].path
     if is_event_file(path):
         events = [read_events(file.path, options, exposure, scratch) for file in files]
         _check_together(events, responses)
-        links = [ogip.named_file(path, events[0].keywords.get(key)) for key in ogip.LINKS]
-        table = _table(path, options, responses, *links)
+        rmf, arf, named = (ogip.named_file(path, events[0].keywords.get(key)) for key in ogip.LINKS)
+        table = _table(path, options, responses, rmf, arf, background(named))
         velocity = _mean_velocity(events) if barycentric else None
         pointing = headers.pointing(events[0].keywords)
         return [], Observation(path, events, None, options, table, _channels(table, responses), pointing, velocity)
@@ -101,7 +102,7 @@ def read_sky(
         options.refuse(list(options.record()), path, "holds spectra with no place on the sky")
     if np.prod(extent(cube.region)) > MAX_PIXELS:
         raise XsurveyError(f"{path}: has more than the limit of {MAX_PIXELS:,} pixels; split the cube")
-    table = _table(path, options, responses, cube.rmf, cube.arf, cube.background)
+    table = _table(path, options, responses, cube.rmf, cube.arf, background(cube.background))
     cube.columns(channels := _channels(table, responses), np.zeros(1, int))  # refuses another response's channels
     return [], Observation(path, [], cube, options, table, channels, cube.pointing, cube.barycentric)
 

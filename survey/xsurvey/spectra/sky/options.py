@@ -12,7 +12,7 @@ from xsurvey.errors import XsurveyError
 from xsurvey.spectra.settings import PathArgument
 from xsurvey.store.provenance import InputFile
 
-Numbers = str | Sequence[int]
+Numbers = str | int | Sequence[int]
 RegionsArgument = PathArgument | Sequence[PathArgument | Sequence[int]]
 
 DEFAULT_MIN_COUNTS = 2000
@@ -78,7 +78,7 @@ class SkyOptions:
 
 def numbers(given: Numbers, source: object) -> tuple[int, ...]:
     """From text such as "0,17 30-35", or "none"."""
-    text = given if isinstance(given, str) else " ".join(map(str, given))
+    text = str(given) if isinstance(given, str | int) else " ".join(map(str, given))
     if text.strip().lower() in ("", "none"):
         return ()
     found: set[int] = set()

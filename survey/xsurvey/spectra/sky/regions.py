@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ FRAMES = {"physical", "detector", "image", "icrs", "fk5", "j2000", "fk4", "b1950
 MARKS = re.compile(r"\b(point|line|text|vector|ruler|compass|projection|global|composite)\b")  # with no inside
 MAX_FILE_BYTES = 16 * 1024**2
 
+Angles = tuple[float, float] | None  # of a sector, in degrees from the x axis, or from west through north
+
 
 @dataclass(frozen=True)
 class Region:
@@ -28,6 +31,7 @@ class Region:
     frame: str = "image"
     name: str | None = None  # shapes of one name make one bin
     is_excluded: bool = False
+    angles: Angles = None
 
 
 def read_text(path: Path) -> str:
@@ -60,10 +64,33 @@ def _read_file(path: Path) -> Iterator[Region]:
             elif statement[0].isdigit():
                 yield Region(origin, numbers(statement, origin))
             elif not MARKS.search(statement):
-                name = re.search(r"""\btext\s*=\s*[{"'](.+?)[}"']""", properties)
+                name = re.search(r"""\btext\s*=\s*(?:\{(.+?)\}|"(.+?)"|'(.+?)')""", properties)
                 is_excluded = statement[0] in "-!" or bool(re.search(r"\binclude\s*=\s*0", properties))
-                for ring, shape in enumerate(_shapes(statement.lstrip("+-! "), frame, origin)):
-                    yield Region(origin, (), shape, frame, name and f"{name[1]} {ring}", is_excluded)
+                if re.search(r"\bbackground\b", properties.replace(name[0], "") if name else properties):
+                    continue
+                parts = _sectors(statement.lstrip("+-! "))
+                shapes = [(shape, angles) for text, angles in parts for shape in _shapes(text, frame, origin)]
+                for ring, (shape, angles) in enumerate(shapes):
+                    yield Region(
+                        origin, (), shape, frame, name and f"{name[name.lastindex or 0]} {ring}", is_excluded, angles
+                    )
+
+
+def _sectors(statement: str) -> list[tuple[str, Angles]]:
+    """DS9's even divisions of a ring, which the library lacks, as plain annuli with angles."""
+    start, number = r"\s*\(([^,]+,[^,]+),\s*", r"(-?[\d.]+)"
+    radii = rf"""{number}(["'dpi]?)\s*,\s*{number}\2\s*,\s*"""
+    statement = re.sub(rf"^annulus{start}(.*),\s*n\s*=\s*(\d+)\s*\)", r"panda(\1,0,360,1,\2,\3)", statement)
+    if not (match := re.fullmatch(rf"panda{start}([-\d.\s]+,[-\d.\s]+,\s*\d{{1,3}})\s*,\s*(.*)", statement)):
+        return [(statement, None)]
+    if not (rings := re.fullmatch(radii + r"(\d{1,3})\s*\)", match[3])):
+        return [(statement, None)]
+    first, last, count = map(float, match[2].split(","))
+    angles = first + np.linspace(0, (last - first) % 360 or 360, int(count) + 1)
+    edges = ",".join(
+        f"{radius:.9f}{rings[2]}" for radius in np.linspace(float(rings[1]), float(rings[3]), int(rings[4]) + 1)
+    )
+    return [(f"annulus({match[1]},{edges})", pair) for pair in pairwise(angles)]
 
 
 def _shapes(statement: str, frame: str, origin: str) -> list[Any]:
@@ -80,8 +107,8 @@ def _shapes(statement: str, frame: str, origin: str) -> list[Any]:
             return list(Regions.parse(f"{known}\n{statement}", format="ds9"))
     except (Warning, ValueError, TypeError, KeyError, IndexError) as error:
         raise XsurveyError(
-            f"{origin}: {statement[:60]!r} is not a circle, ellipse, box, polygon or annulus in {frame} "
-            "coordinates; save the regions again in DS9's format"
+            f"{origin}: {statement[:60]!r} is not a circle, ellipse, box, polygon, annulus or panda in "
+            f"{frame} coordinates; draw it as one of those, and save it in DS9's format"
         ) from error
 
 
@@ -133,4 +160,12 @@ def _members(region: Region, field: Field) -> np.ndarray:
         return np.zeros(0, int)
     near = np.flatnonzero((x >= low_x) & (x <= high_x) & (y >= low_y) & (y <= high_y))
     # The nudge gives a centre on the border of two regions to just one.
-    return near[shape.contains(PixCoord(x[near] + 1e-7, y[near] + 2e-7))]
+    near = near[shape.contains(PixCoord(x[near] + 1e-7, y[near] + 2e-7))]
+    if region.angles is None:
+        return near
+    if isinstance(region.shape, SkyRegion):
+        places = field.wcs.pixel_to_world(x[near] + 1e-7, y[near] + 2e-7)  # type: ignore[union-attr]
+        degrees = region.shape.center.position_angle(places).degree + 90
+    else:
+        degrees = np.degrees(np.arctan2(y[near] + 2e-7 - shape.center.y, x[near] + 1e-7 - shape.center.x))
+    return near[(degrees - region.angles[0]) % 360 < region.angles[1] - region.angles[0]]
