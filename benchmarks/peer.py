@@ -24,6 +24,13 @@ INSTRUMENTS = {
         "nh": 0.03,
         "faintness": 1e-3,  # of a bin, against Perseus
     },
+    "asca": {
+        "rmf": SHARED / "data/ogip/s0_mar24.rmf",
+        "arf": SHARED / "data/ogip/s0_mar24.arf",
+        "band": (0.5, 8.0),
+        "nh": 0.03,
+        "freeze": ["velocity"],
+    },
 }
 MODELS = 1000
 
@@ -73,9 +80,16 @@ def fit(folder, instrument, exposure, rows):
     path, fits = folder / f"one_{rows[0]}.pha", []
     for row in [rows[0], *rows]:
         response.write_pha(path, made["counts"][row], exposure)
-        fits.append(oracle.sherpa_fit(path, setup["rmf"], setup["arf"], setup["band"], setup["nh"], made["truth"][row]))
+        model = [setup[name] for name in ("rmf", "arf", "band", "nh")]
+        fits.append(oracle.sherpa_fit(path, *model, made["truth"][row], setup.get("freeze", ())))
     (folder / f"sherpa_{rows[0]}.json").write_text(json.dumps(fits[1:]))
 
 
+def once(spectrum, instrument):
+    """What a user's script does with one file, from a good start."""
+    model = [INSTRUMENTS[instrument][name] for name in ("rmf", "arf", "band", "nh")]
+    load_oracle().sherpa_fit(spectrum, *model, [4, 0.5, 0.0173, 160, 0.2])
+
+
 if __name__ == "__main__":
-    {"make": make, "fit": fit, "judge": judge}[sys.argv[1]](*json.loads(sys.argv[2]))
+    {"make": make, "fit": fit, "judge": judge, "once": once}[sys.argv[1]](*json.loads(sys.argv[2]))

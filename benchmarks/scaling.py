@@ -20,8 +20,7 @@ from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Job, Stage, Task
 from xsurvey.runtime.runner import check_job, run_jobs
 from xsurvey.spectra.pipeline import maps_job
-from xsurvey.spectra.variables import map_variables
-from xsurvey.store.zarr_store import add_variables
+from xsurvey.store.zarr_store import Variable, add_variables
 
 FRAMES = 1_000_000
 
@@ -91,10 +90,12 @@ def driver(folder):
         check_job(job, False)
     print(f"checking and planning a 90,000-pixel cube: {(time.process_time() - began) / 20 * 1e3:.0f} ms")
 
+    variables = {f"v{number}": Variable("as many as a map has") for number in range(29)}
+
     def empty_stores(stores, tasks):
         def stages(workspace):
             workspace.begin({})
-            add_variables(workspace.store, map_variables([], False), {"y": 1, "x": 1}, (1, 1))
+            add_variables(workspace.store, variables, {"y": 1, "x": 1}, (1, 1))
             yield Stage("nothing", [Task("xsurvey.runtime.job:Done", None)] * tasks)
             return {}
 

@@ -114,12 +114,12 @@ def test_each_spectrum_has_its_own_response_without_recompiling(fit, tmp_path):
                 tmp_path / f"{number}.pha", {"COUNTS": mean}, EXPOSURE=1e7, RESPFILE=rmf.name, ANCRFILE=arf.name
             )
         )
-    before = minimise._cache_size()
+    before = len(minimise.loaded)
     with threaded_client(1) as client:
         maps = fit(spectra, rmf=None, client=client)
     assert np.abs(toy.pulls(maps, toy.PLASMA)).max() < 0.15
     # Coarse and exact: for the first RMF, for it with relative areas, and for all the others.
-    assert minimise._cache_size() - before <= 6
+    assert len(minimise.loaded) - before <= 6
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-NEWTON_STEPS = 3
+NEWTON_STEPS = 2
 TINY = 1e-12
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from xsurvey_kernels.programs import Program
 from xsurvey_kernels.spectra.background import Background
 from xsurvey_kernels.spectra.baseline import Gridded, baseline
 from xsurvey_kernels.spectra.fitter import Fits, minimise
@@ -62,7 +63,7 @@ class Found(NamedTuple):
         return _take(self, chosen)
 
 
-@jax.jit
+@Program
 def prepare(problem: Problem, data: Spectra) -> Batch:
     counts = jnp.where(data.exposure > 0, data.counts, 0)
     valid = (jnp.min(counts, axis=1) >= 0) & jnp.isfinite(counts.sum(axis=1)) & jnp.all(data.exposure >= 0, axis=1)
@@ -127,7 +128,7 @@ def fit_rows(
     model, data = (problem.exact, batch.exact) if exact else (problem.coarse, batch.coarse)
     limit, size = np.float32(tolerance or (EXACT_TOLERANCE if exact else COARSE_TOLERANCE)), len(batch.total)
     parts = [
-        minimise(model, data, *some, problem.bounds, limit, _lanes(size, problem))
+        minimise(model, data, *some, problem.bounds, limit, lanes=_lanes(size, problem))
         for some in _padded(size, rows, starts.astype(np.float32), np.broadcast_to(held, starts.shape))
     ]
     return Found(rows, _take(join(*jax.device_get(parts)), slice(len(rows))))
@@ -140,7 +141,7 @@ def refit(problem: Problem, batch: Batch, found: Found, exact: bool, tolerance: 
 def scan_rows(problem: Problem, batch: Batch, rows: np.ndarray, near: np.ndarray, thorough: bool) -> Peaks:
     size = min(_lanes(len(batch.total), problem) * 4, len(batch.total))
     parts = [
-        scan(problem.patterns, batch.gridded, *some, thorough)
+        scan(problem.patterns, batch.gridded, *some, thorough=thorough)
         for some in _padded(
             max(min(size // 4, 128) if thorough else size, 1), rows, near[:, : len(NAMES)].astype(np.float32)
         )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from xsurvey_kernels.programs import Program
 from xsurvey_kernels.spectra.likelihood import ExactModel, Likelihood, Model, Spectra
 from xsurvey_kernels.spectra.parameters import ABUNDANCE, AMPLITUDES, LIGHT_KM_S, NAMES, NORM, VELOCITY, Layout, kind_of
 from xsurvey_kernels.spectra.plasma import temperature_interval
@@ -161,7 +162,7 @@ def _advance(
     )
 
 
-@partial(jax.jit, static_argnames="lanes")
+@Program
 def minimise(
     model: Model | ExactModel,
     data: Spectra,

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Complex, Float
 
+from xsurvey_kernels.programs import Program
 from xsurvey_kernels.spectra.baseline import Gridded, baseline
 from xsurvey_kernels.spectra.parameters import ABUNDANCE, KT, NORM, REDSHIFT
 
@@ -58,7 +59,7 @@ def pattern_transforms(
     return jnp.fft.rfft(jnp.stack([jnp.log(ratio), ratio - 1], axis=1), length)
 
 
-@partial(jax.jit, static_argnames="thorough")
+@Program
 def scan(patterns: Patterns, spectra: Gridded, rows: Array, near: Float[Array, "batch 5"], thorough: bool) -> Peaks:
     """Likely starting points, best first.
 

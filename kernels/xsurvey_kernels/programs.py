@@ -1,0 +1,68 @@
+"""`jax.jit` for large kernels, whose tracing takes longer than a small job.
+
+JAX's persistent cache saves compiling, but finds an entry only by tracing. This keeps the traced program beside it.
+"""
+
+import hashlib
+import pickle
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import export
+
+
+@cache
+def _release() -> bytes:
+    return (
+        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))) + jax.__version__.encode()
+    )
+
+
+class Program:
+    """Positional arguments are trees of arrays, and keywords are static."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
+        self.loaded: dict[Any, tuple[Callable[..., Any], Any]] = {}
+
+    def __call__(self, *arguments: Any, **static: Any) -> Any:
+        leaves, tree = jax.tree.flatten(arguments)
+        shapes = tuple((np.shape(leaf), jax.dtypes.result_type(leaf)) for leaf in leaves)
+        if (key := (tree, shapes, *static.items())) not in self.loaded:
+            program, places = pickle.loads(self._stored(key, lambda: self._traced(tree, shapes, static)))
+            self.loaded[key] = jax.jit(export.deserialize(program).call), jax.tree.structure(places)
+        call, results = self.loaded[key]
+        return results.unflatten(call(*leaves))
+
+    def _traced(self, tree: Any, shapes: tuple, static: dict[str, Any]) -> bytes:
+        places = []
+
+        def flat(*leaves: jax.Array) -> list[jax.Array]:
+            results = self._function(*tree.unflatten(leaves), **static)
+            places.append(jax.tree.map(lambda _: 0, results))
+            return jax.tree.leaves(results)
+
+        program = export.export(jax.jit(flat))(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))
+        return pickle.dumps((program.serialize(), places[0]))
+
+    def _stored(self, key: Any, make: Callable[[], bytes]) -> bytes:
+        folder = Path(jax.config.jax_compilation_cache_dir or "")  # type: ignore[attr-defined]
+        if not folder.is_absolute():
+            return make()
+        about = self._function.__name__, key, jax.default_backend(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+        path = folder / f"traced-{hashlib.sha256(_release() + repr(about).encode()).hexdigest()}"
+        with suppress(OSError):
+            digest, _, content = path.read_bytes().partition(b" ")
+            if digest.decode(errors="replace") == hashlib.sha256(content).hexdigest():
+                return content
+        content, draft = make(), path.with_suffix(f".{uuid.uuid4().hex}")
+        with suppress(OSError):  # a full or read-only cache only costs time
+            draft.write_bytes(hashlib.sha256(content).hexdigest().encode() + b" " + content)
+            draft.replace(path)
+        return content
