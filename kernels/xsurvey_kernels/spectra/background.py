@@ -36,8 +36,8 @@ def best_level(background: Background, counts: Array, source: Array) -> Float[Ar
     measured, scale, group, width = background
     width = jnp.ones_like(measured) if width is None else width
 
-    def totals(*values: Array) -> Array:
-        return jnp.moveaxis(group_sums(group, jnp.stack(values, axis=-1)), -1, 0)
+    def totals(*values: Array) -> list[Array]:
+        return [group_sums(group, each) for each in values]
 
     # Exact where the source is flat across a group.
     seen, due, found, under, reach = totals(counts, source, measured, scale * width, (scale + 1) * width)

@@ -24,6 +24,7 @@ STRONG = 120.0  # weaker lines can fit as well broad as narrow
 DECISIVE = 40.0  # a scan peak this far ahead has no rival
 WORTH_FITTING = 16.0  # scan peaks this close to the best get a coarse fit
 WORTH_POLISHING = 5.0  # coarse fits this close to the best get an exact one
+RESTARTS_FINISHED = 6  # those whose first step promises most
 LONGEST_RESTART = 0.01  # in redshift, for each sigma
 
 
@@ -91,8 +92,11 @@ def polish(problem: Problem, batch: Batch, coarse: Found) -> Found:
         -1, covariance.shape[1]
     )
     each = np.arange(len(starts)) // len(restarts)
-    found = fit_rows(problem, batch, coarse.rows[each], starts, True, ~coarse.fits.free[each])
-    best = found(leaders(found._replace(rows=each)))
+    found = fit_rows(problem, batch, coarse.rows[each], starts, True, ~coarse.fits.free[each], tolerance=np.inf)
+    ranks = np.argsort(np.argsort(found.fits.cstat.reshape(-1, len(restarts)), axis=1), axis=1)
+    promising = ranks.ravel() < RESTARTS_FINISHED
+    found = refit(problem, batch, found(promising), exact=True)
+    best = found(leaders(found._replace(rows=each[promising])))
     # Errors belong to the smooth valley, not to one of its steps.
     return best._replace(fits=best.fits._replace(curvature=coarse.fits.curvature))
 
