@@ -13,7 +13,10 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ.setdefault("XSURVEY_CACHE", str(tmp_path_factory.mktemp("cache")))
+    folder = tmp_path_factory.getbasetemp()  # of one of the processes that share the tests out
+    os.environ.setdefault(
+        "XSURVEY_CACHE", str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache")
+    )
 
 
 @pytest.fixture(scope="session")

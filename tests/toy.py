@@ -44,7 +44,10 @@ def table(maps, suffix=""):
 
 
 def pulls(maps, truth):
-    return (table(maps) - truth) / table(maps, "_err")
+    """Where there is only a limit, in units of the interval on the truth's side."""
+    values, errors = table(maps), table(maps, "_err")
+    toward = np.where(values < truth, table(maps, "_high"), table(maps, "_low"))
+    return (values - truth) / np.where(np.isnan(errors), np.abs(toward - values) + 1e-30, errors)
 
 
 def cstat(counts, expected):

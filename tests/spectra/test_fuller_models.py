@@ -45,6 +45,13 @@ def test_a_nucleus_is_kept_where_it_shines(fit, fold, tmp_path):
     np.testing.assert_allclose(maps["bulk_velocity"], 299792.458 * (maps["redshift"] - 0.03) / 1.03)
 
 
+def test_a_strong_neutral_line_is_not_taken_for_the_plasmas(fit, fold, tmp_path):
+    mean = fold([6, 0.5, 0.0, 200, 0.02]) + toy.EXPOSURE * nucleus(1.7, 2e-3, 3e-4, 0)
+    spectra = toy.write_pha(tmp_path / "a.pha", {"COUNTS": np.random.default_rng(4).poisson(mean, (8, toy.CHANNELS))})
+    assert all(Status.AMBIGUOUS_REDSHIFT in Status(int(status)) for status in fit(spectra, z0=0)["status"])
+    assert np.abs(fit(spectra, z0=0, nucleus="auto")["bulk_velocity"]).max() < 200
+
+
 def test_free_absorption_and_elements(fit, toy_rmf, tmp_path):
     mean = xsurvey.expected_counts(toy.PLASMA, rmf=toy_rmf, nh=20, exposure=1e7)
     maps = fit(toy.write_pha(tmp_path / "a.pha", {"COUNTS": mean}, EXPOSURE=1e7), free=["nH", "ni,FE"])

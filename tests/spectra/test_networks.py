@@ -123,7 +123,7 @@ def test_evaluate_refuses_what_it_cannot_score(network, counts, toy_rmf, tmp_pat
     refused("a.pha: its TRUTH is not 1 rows", spectrum)
     refused("--exposure and --count are for simulated", spectrum, count=100)
     refused("give --nh", network=None)
-    refused("is not a picture's name", output=tmp_path / "a.txt")
+    refused("does not say what to write", output=tmp_path / "a.txt")
     (tmp_path / "a.json").write_text("mine")
     refused("a.json: is not an xsurvey output", output=tmp_path / "a.png", overwrite=True)
 

@@ -32,7 +32,7 @@ class Problem(NamedTuple):
     patterns: Patterns
     channel_area: Float[Array, " channel"]  # as `Gridded.area`, for one second
     bounds: Float[Array, "2 n"]
-    start: Float[Array, " n"]  # for the coordinates that networks do not guess
+    start: Float[Array, " n"]  # for the coordinates that networks do not guess; the redshift expected, or NaN
     # Where other grids look up a spectrum's `area`, and the coarse bins its background's groups.
     coarse_cells: Int[Array, " coarse_cell"]
     grid_cells: Int[Array, " grid_cell"]

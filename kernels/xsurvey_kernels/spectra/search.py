@@ -74,10 +74,18 @@ def _open(problem: Problem, batch: Batch, rows: np.ndarray, plasma: np.ndarray, 
     if nucleus:
         starts += [start.copy(), start.copy()]
         starts[-2][:, layout["photon_index"]], starts[-1][:, layout["photon_index"]] = 1.0, 2.8
+        # The scan may have taken the nucleus's line for the plasma's.
+        starts += [_at_expected_redshift(problem, each) for each in starts[:2]]
     held = np.isin(np.arange(len(layout.names)), np.setdiff1d(layout.plasmas[1:], layout.plasmas[0]))
     held[layout.of_kind(*NUCLEUS)] = not nucleus
     found = fit_rows(problem, batch, np.tile(rows, len(starts)), np.concatenate(starts), False, held)
     return found(leaders(found))
+
+
+def _at_expected_redshift(problem: Problem, at: np.ndarray) -> np.ndarray:
+    moved = at.copy()
+    moved[:, [REDSHIFT, VELOCITY]] = np.asarray(problem.start)[REDSHIFT], np.asarray(problem.bounds)[1, VELOCITY] - 1
+    return moved
 
 
 def polish(problem: Problem, batch: Batch, coarse: Found) -> Found:
@@ -109,8 +117,11 @@ def _rivals(problem: Problem, batch: Batch, first: Found, guess: np.ndarray) -> 
     spectra, ranks = np.nonzero(peaks.fall > top - margin)
     guess = guess.copy()
     guess[:, VELOCITY] = np.asarray(problem.bounds)[1, VELOCITY]  # broad lines have a wide basin
-    like = first(np.append(spectra, np.arange(len(guess))))
-    like.fits.at[:, : len(NAMES)] = np.concatenate([peaks.at[spectra, ranks], guess])
+    guesses = (
+        [guess] if np.isnan(np.asarray(problem.start)[REDSHIFT]) else [guess, _at_expected_redshift(problem, guess)]
+    )
+    like = first(np.append(spectra, np.tile(np.arange(len(guess)), len(guesses))))
+    like.fits.at[:, : len(NAMES)] = np.concatenate([peaks.at[spectra, ranks], *guesses])
     return distinct(problem, join(first, refit(problem, batch, like, exact=False)))
 
 

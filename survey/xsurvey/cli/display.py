@@ -23,7 +23,9 @@ class _Pace:
         if items <= 0:
             return f"{done:,}/{total:,}"
         left = timedelta(seconds=round((total - done) * seconds / items))
-        return f"{done:,}/{total:,}, {items / seconds:,.0f}/s, " + (f"{left} left" if done < total else "done")
+        return f"{done:,}/{total:,}, {items / seconds:,.{0 if items > 10 * seconds else 1}f}/s, " + (
+            f"{left} left" if done < total else "done"
+        )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`xsurvey spectra`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,6 +72,7 @@ def map_command(
     with progress_bar("Fitting") as progress:
         summary = run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)
     show_summary(output, summary)
+    print(f"See the values and what the flags mean: xsurvey report {shlex.quote(str(output))} -o report.html")
 
 
 def show_summary(store: Path, summary: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.arrays import Declared, FrameStack, PixelList, Sliceable, TiledFitsRows
 from xsurvey.frames.pixels import QUADRANT, Layout, Pixels
-from xsurvey.store.fitsfile import FitsArray, open_plain_fits, uncompressed
+from xsurvey.store.fitsfile import TARGET_KEYWORDS, FitsArray, open_plain_fits, uncompressed
 from xsurvey.store.zarr_input import ZarrArray, dimension_names
 
 COLUMN_NAMES = {
@@ -24,7 +24,6 @@ COLUMN_NAMES = {
 READERS = 4  # files that are hashed or unzipped at once
 KEV_IN = {"kev": 1.0, "ev": 1e-3}
 RAW_UNITS = ("adu", "dn", "count", "counts", "ct")
-TARGET_KEYWORDS = ("TELESCOP", "INSTRUME", "DETNAM", "FILTER", "OBJECT", "OBS_ID", "RA_PNT", "DEC_PNT", "PA_PNT")
 CLOCK_KEYWORDS = ("MJDREF", "MJDREFI", "MJDREFF", "TIMESYS", "TIMEZERO")
 
 

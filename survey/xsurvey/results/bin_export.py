@@ -12,7 +12,7 @@ from astropy.io import fits
 
 from xsurvey.errors import XsurveyError
 from xsurvey.results import ogip_files
-from xsurvey.results.fits_output import CREATOR, primary
+from xsurvey.results.fits_output import CREATOR, observed, primary
 from xsurvey.results.maps import Maps
 from xsurvey.results.xspec_script import PLAIN_NAME, script
 from xsurvey.spectra.review import OgipBin, Review
@@ -60,7 +60,7 @@ def _are_equal(one: Path, other: Path) -> bool:
 def write_bin(maps: Maps, number: int, output: Path, overwrite: bool) -> dict[Path, str]:
     row = maps.row_of(number)
     if not PLAIN_NAME.fullmatch(output.name):
-        raise XsurveyError(f"{output}: XSPEC cannot read such a name; use only A-Z, digits, '_', '-' and '.'")
+        raise XsurveyError(f"{output}: XSPEC cannot read such a name; use only plain letters, digits, '_', '-' and '.'")
     review, settings = Review(maps.result.path), maps.attrs["settings"]
     data, fit = review.ogip(number), {str(name): float(values[row]) for name, values in maps.bins.items()}
     if not any(record["arf"] for record in maps.attrs["responses"]):
@@ -78,6 +78,7 @@ def write_bin(maps: Maps, number: int, output: Path, overwrite: bool) -> dict[Pa
             EXPOSURE=data.exposure,
             BIN=number,
             **links,
+            **observed(maps.result),
         )
         files.write(output.suffix, f"the spectrum of bin {number}", hdu)
         name = output.with_suffix(".xcm").name

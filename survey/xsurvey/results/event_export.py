@@ -8,7 +8,7 @@ import numpy as np
 from astropy.io import fits
 
 from xsurvey.results.events import Events
-from xsurvey.results.fits_output import opened, plain, primary, provenance
+from xsurvey.results.fits_output import observed, opened, plain, primary, provenance
 
 # The store's variable, and the FITS column, format and unit that it becomes.
 COLUMNS = [
@@ -51,14 +51,10 @@ def _timing(events: Events) -> dict[str, Any]:
     times, exposure = events.good_times, events.attrs["exposure"]
     start, stop = (times[0, 0], times[-1, 1]) if len(times) else (0, 0)
     on_time = float(np.diff(times).sum())
-    observation = {
-        key: plain(value) if isinstance(value, str) else value
-        for key, value in events.attrs.get("observation", {}).items()
-    }
     return {
         "TELESCOP": "UNKNOWN",
         "INSTRUME": "UNKNOWN",
-        **observation,
+        **observed(events.result),
         "TIMEUNIT": "s",
         "TSTART": float(start),
         "TSTOP": float(stop),

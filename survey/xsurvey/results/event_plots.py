@@ -38,7 +38,8 @@ def draw_image(axes: Axes, tally: Tally, selection: str) -> None:
 def draw_efficiency(axes: Axes, tally: Tally) -> None:
     events = tally.events
     edges = [
-        np.append(events.data[axis], side) - 0.5 for axis, side in zip(("y_cell", "x_cell"), events.shape, strict=True)
+        np.append(events.data[axis].values, side) - 0.5
+        for axis, side in zip(("y_cell", "x_cell"), events.shape, strict=True)
     ]
     percent = 100 * events.by_position.values
     scale = Normalize(np.nanmin(percent, initial=99), 100)

@@ -30,6 +30,11 @@ def unit_of(variable: xr.DataArray) -> units.UnitBase | None:
     return None if text == "1" or isinstance(unit, units.UnrecognizedUnit) else unit
 
 
+def observed(result: Result) -> dict[str, Any]:
+    keywords = result.data.attrs.get("observation", {})
+    return {key: plain(value) if isinstance(value, str) else value for key, value in keywords.items()}
+
+
 def primary(result: Result) -> fits.PrimaryHDU:
     hdu = fits.PrimaryHDU()
     hdu.header.update(
@@ -37,6 +42,7 @@ def primary(result: Result) -> fits.PrimaryHDU:
         DATE=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S"),
         LONGSTRN="OGIP 1.0",
         STORE=plain(result.path.name),
+        **observed(result),
     )
     return hdu
 

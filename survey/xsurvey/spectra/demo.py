@@ -20,7 +20,7 @@ from xsurvey.store.workspace import is_run_store
 from xsurvey.store.zarr_store import open_store
 from xsurvey_kernels.spectra.parameters import LIGHT_KM_S
 
-NH, EXPOSURE, REDSHIFT = 0.03, 1e5, 0.05
+NH, EXPOSURE, REDSHIFT = 0.03, 3e5, 0.05
 PIXEL_DEGREES = 5 / 3600
 RESPONSE, CUBE, MAPS, PICTURE = "instrument.rsp", "cube.zarr", "maps.zarr", "maps.png"
 

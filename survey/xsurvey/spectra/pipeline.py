@@ -22,11 +22,13 @@ from xsurvey.spectra.network import NetworkFile
 from xsurvey.spectra.plan import checked_total, lay_out
 from xsurvey.spectra.responses import Responses
 from xsurvey.spectra.settings import PathArgument, Span
-from xsurvey.spectra.sky.observation import read_sky
+from xsurvey.spectra.sky import headers
+from xsurvey.spectra.sky.observation import Observation, read_sky
 from xsurvey.spectra.sky.options import Numbers, RegionsArgument, SkyOptions
 from xsurvey.spectra.sky.stages import Mapper
 from xsurvey.spectra.variables import FLAGS, KIND, map_variables
 from xsurvey.store import zarr_store
+from xsurvey.store.fitsfile import FitsArray, open_plain_fits
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.workspace import Workspace
 
@@ -190,6 +192,7 @@ def maps_job(
             **({"backgrounds": used} if used else {}),
             "network": weights.file.record(),
         })  # fmt: skip
+        workspace.attributes["observation"] = _identity(files, sources, observation)
         if mapper:
             sources = yield from mapper.binned(found)
         elif wcs := sources[0].stack.wcs:
@@ -206,6 +209,16 @@ def maps_job(
         return summary
 
     return Job(Path(output).expanduser(), KIND, stages)
+
+
+def _identity(files: list[InputFile], sources: list[Source], observation: Observation | None) -> dict[str, Any]:
+    if observation and observation.events:
+        return headers.identity(observation.events[0].keywords)
+    values = (observation.cube if observation and observation.cube else sources[0].stack).values
+    if len(files) > 1 or not isinstance(values, FitsArray):
+        return {}
+    with open_plain_fits(values.path, files[0].path) as hdus:
+        return headers.identity(headers.keywords_of(hdus, hdus[min(len(hdus) - 1, 1)]))
 
 
 def _summary(band: Span, tallies: list[list[list[int]]]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from xsurvey_kernels.spectra.baseline import BLOCKS
 from xsurvey_kernels.spectra.batch import CELLS_PER_BIN, Problem
 from xsurvey_kernels.spectra.folding import Banded
 from xsurvey_kernels.spectra.likelihood import ExactModel, Model
-from xsurvey_kernels.spectra.parameters import ABUNDANCE, ELEMENTS, LIGHT_KM_S, VELOCITY, to_coordinates
+from xsurvey_kernels.spectra.parameters import ABUNDANCE, ELEMENTS, LIGHT_KM_S, REDSHIFT, VELOCITY, to_coordinates
 from xsurvey_kernels.spectra.plasma import PlasmaTable
 from xsurvey_kernels.spectra.scan import Patterns, pattern_transforms
 from xsurvey_kernels.spectra.source import Extras
@@ -154,6 +154,7 @@ def load_problem(setup: Setup) -> tuple[Problem, Folded]:
     bounds, start = (
         np.float32(to_coordinates(values, spec.velocity_floor, fit.names)) for values in (fit.bounds, fit.start)
     )
+    start[REDSHIFT] = np.nan if fit.z0 is None else math.log1p(fit.z0)  # type: ignore[index]
     coarse_cells, grid_cells = (
         np.int32(cells.position(grid.centres).round().clip(0, cells.size - 1)) for grid in (spec.observed, folded.grid)
     )

@@ -9,6 +9,7 @@ from xsurvey.errors import XsurveyError
 from xsurvey.runtime.cache import cached_on_disk
 from xsurvey.spectra.response import KEV_PER_UNIT, read_redistribution
 from xsurvey.spectra.settings import Span
+from xsurvey.spectra.sky.regions import read_text
 from xsurvey.store.provenance import InputFile
 
 FORM = "give a table of energy (keV) and counts/s/keV/arcmin^2, or of low and high energy and that"
@@ -20,7 +21,9 @@ def read_template(file: InputFile, band: Span | None = None) -> tuple[np.ndarray
         table = _table(file)
         *edges, density = np.ma.array(list(table.itercols()), float).filled(np.nan)
     except (ValueError, OSError, TypeError) as error:
-        raise XsurveyError(f"{file.path}: not a table of numbers; {FORM}") from error
+        raise XsurveyError(
+            f"{file.path}: not a table of numbers with decimal points, parted by spaces or commas; {FORM}"
+        ) from error
     if "CHANNEL" in map(str.upper, table.colnames):
         raise XsurveyError(f"{file.path}: is a spectrum in channels, not a template; give it as --background")
     if len(edges) not in (1, 2) or len(table) * len(edges) < 2 or not np.isfinite([*edges, density]).all():
@@ -42,7 +45,7 @@ def _table(file: InputFile) -> Any:
 
     if {".fits", ".fit", ".pha", ".pi"} & {suffix.lower() for suffix in file.path.suffixes}:
         return Table.read(file.path, format="fits", hdu=1, unit_parse_strict="silent")
-    return Table.read(file.path.read_text("utf-8-sig").splitlines(), format="ascii")
+    return Table.read(read_text(file.path).splitlines(), format="ascii")
 
 
 @lru_cache(maxsize=64)

@@ -26,6 +26,7 @@ from xsurvey_kernels.spectra.solution import Solution
 AMBIGUOUS_LEAD = 12.0  # in cstat
 LOOSE_SCALE = 0.5  # error of kT or norm over its value
 LOOSE_ERRORS = {"abundance": 1.0, "redshift": 0.02, "velocity": 500.0}
+FASTEST_FLOW = 7500.0  # km/s
 NEAR_BOUND = 2.0  # errors
 
 
@@ -56,7 +57,7 @@ def judge(fitting: Fitting, fitter: Fitter, batch: Batch, solution: Solution) ->
         Status.NOT_CONVERGED: ~fits.converged | ~np.isfinite(fits.cstat) | intervals.found_lower,
         Status.AT_BOUND: limited[:, layout.of_kind(*NAMES)].any(axis=1),
         Status.UNCONSTRAINED: loose | solution.lopsided | pinned.any(axis=1),
-        Status.AMBIGUOUS_REDSHIFT: solution.lead < AMBIGUOUS_LEAD,
+        Status.AMBIGUOUS_REDSHIFT: (solution.lead < AMBIGUOUS_LEAD) | _far_from_source(values, model),
         Status.POOR_FIT: ~(fits.goodness < POOR_FIT_SIGMAS),
     }
     return {
@@ -68,6 +69,13 @@ def judge(fitting: Fitting, fitter: Fitter, batch: Batch, solution: Solution) ->
         "goodness": fits.goodness,
         "status": status_of(flags),
     }
+
+
+def _far_from_source(values: np.ndarray, model: FitModel) -> np.ndarray | bool:
+    """As when neutral iron passes for Fe XXV, 14,000 km/s away."""
+    if model.z0 is None:
+        return False
+    return LIGHT_KM_S * np.abs(values[:, model.layout["redshift"]] - model.z0) > FASTEST_FLOW * (1 + model.z0)
 
 
 def _as_values(at: np.ndarray, model: FitModel, fitter: Fitter) -> np.ndarray:

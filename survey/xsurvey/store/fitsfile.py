@@ -20,6 +20,7 @@ from xsurvey.errors import XsurveyError
 if TYPE_CHECKING:
     from astropy.io.fits import HDUList
 
+TARGET_KEYWORDS = ("TELESCOP", "INSTRUME", "DETNAM", "FILTER", "OBJECT", "OBS_ID", "RA_PNT", "DEC_PNT", "PA_PNT")
 _DAMAGE = (OSError, EOFError, zlib.error, ValueError, TypeError)
 _IMAGE_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 

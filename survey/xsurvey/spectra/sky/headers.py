@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from xsurvey.store.fitsfile import TARGET_KEYWORDS
+
 Keywords = Mapping[str, Any]
 
 POINTINGS = (("RA_PNT", "DEC_PNT"), ("RA_NOM", "DEC_NOM"), ("RA_OBJ", "DEC_OBJ"), ("RA_TARG", "DEC_TARG"))
@@ -37,6 +39,13 @@ def is_simulated(keywords: Keywords) -> bool:
     tasks = re.findall(r"START PARAMETER list for (\S+)", str(keywords.get("HISTORY", "")))
     makers = " ".join([str(keywords.get("CREATOR")), str(keywords.get("ORIGIN")), *tasks])
     return bool(SIMULATORS.search(makers)) or any(name in keywords for name in SIMULATOR_KEYWORDS)
+
+
+def identity(keywords: Keywords) -> dict[str, str | float]:
+    """What exports repeat. A simulation's dates would earn it a barycentric term, so they stay behind."""
+    kept = {key: value for key in TARGET_KEYWORDS if isinstance(value := keywords.get(key), str | int | float)}
+    dates = {key: str(keywords.get(key)) for key in ("DATE-OBS", "DATE-END") if not is_simulated(keywords)}
+    return kept | {key: date for key, date in dates.items() if re.fullmatch(r"\d{4}-\d\d-\d\d(T[\d:.]{8,})?", date)}
 
 
 def barycentric_velocity(keywords: Keywords) -> float | None:
