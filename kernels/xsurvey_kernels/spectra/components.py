@@ -3,7 +3,7 @@
 import numpy as np
 
 from xsurvey_kernels.spectra.batch import Batch, Found, Problem, fit_rows, join, refit, replaced, scan_rows
-from xsurvey_kernels.spectra.parameters import ABSENT, KT, LIGHT_KM_S, NORM, NUCLEUS, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.parameters import ABSENT, KT, NORM, NUCLEUS, REDSHIFT, VELOCITY, line_width
 from xsurvey_kernels.spectra.search import behind, distinct, leaders, polish
 
 # Falls in cstat that noise alone exceeds in under 1% of spectra; see docs/validation.md.
@@ -46,7 +46,7 @@ def _even_splits(problem: Problem, at: np.ndarray, present: int) -> list[np.ndar
         starts += [_split(at, old, new, *way) for way in EVEN_SPLITS]
         for side in (-1, 1) if new[REDSHIFT] != old[REDSHIFT] else ():  # two bulk velocities pass for one broad line
             starts.append(_split(at, old, new, -0.3, 0.3, 0.5))
-            starts[-1][:, [old[REDSHIFT], new[REDSHIFT]]] += side * _line_width(at)[:, None] * [-0.8, 0.8]
+            starts[-1][:, [old[REDSHIFT], new[REDSHIFT]]] += side * line_width(at)[:, None] * [-0.8, 0.8]
             starts[-1][:, VELOCITY] -= 1
     return starts
 
@@ -56,15 +56,11 @@ def _uneven_splits(problem: Problem, batch: Batch, best: Found, present: int) ->
     starts = [_split(at, old, plasmas[present], *way) for old in plasmas[:present] for way in UNEVEN_SPLITS]
     if plasmas[present, REDSHIFT] != REDSHIFT:
         peaks = scan_rows(problem, batch, best.rows, at, thorough=True).at[..., REDSHIFT]
-        order = np.argsort(np.abs(peaks - at[:, REDSHIFT, None]) < 3 * _line_width(at)[:, None], axis=1, kind="stable")
+        order = np.argsort(np.abs(peaks - at[:, REDSHIFT, None]) < 3 * line_width(at)[:, None], axis=1, kind="stable")
         for shift in np.take_along_axis(peaks, order[:, :DISTANT_REDSHIFTS], axis=1).T:
             starts.append(_split(at, plasmas[0], plasmas[present], 0, 0, 0.3))
             starts[-1][:, plasmas[present, REDSHIFT]] = shift
     return starts
-
-
-def _line_width(at: np.ndarray) -> np.ndarray:
-    return np.exp(at[:, VELOCITY] / 2) / LIGHT_KM_S
 
 
 def _split(at: np.ndarray, old: np.ndarray, new: np.ndarray, stays: float, leaves: float, share: float) -> np.ndarray:

@@ -10,7 +10,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from xsurvey_kernels.programs import Program
 from xsurvey_kernels.spectra.likelihood import ExactModel, Likelihood, Model, Spectra
-from xsurvey_kernels.spectra.parameters import ABUNDANCE, AMPLITUDES, LIGHT_KM_S, NAMES, NORM, VELOCITY, Layout, kind_of
+from xsurvey_kernels.spectra.parameters import (
+    ABUNDANCE,
+    AMPLITUDES,
+    NAMES,
+    NORM,
+    Layout,
+    kind_of,
+    line_width,
+)
 from xsurvey_kernels.spectra.plasma import temperature_interval
 
 MAX_EVALUATIONS = 60  # for each plasma
@@ -44,8 +52,13 @@ class _State(NamedTuple):
 
 def _reach(layout: Layout, best: Likelihood, norm_is_solved: bool) -> Float[Array, " n"]:
     """How far each coordinate can move before the model is far from linear in it."""
-    line_width = jnp.exp(best.at[VELOCITY] / 2) / LIGHT_KM_S
-    fixed: dict[str, Any] = {"kT": 0.7, "redshift": 3 * line_width, "velocity": 1.5, "norm": 1.5, "photon_index": 0.7}
+    fixed: dict[str, Any] = {
+        "kT": 0.7,
+        "redshift": 3 * line_width(best.at),
+        "velocity": 1.5,
+        "norm": 1.5,
+        "photon_index": 0.7,
+    }
 
     def reach(index: int, kind: str) -> Array | float:
         if kind in (*AMPLITUDES, "nh", "nucleus_nh"):  # whose scale only the data tell

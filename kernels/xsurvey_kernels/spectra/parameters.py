@@ -76,6 +76,11 @@ def to_values(coordinates: np.ndarray, velocity_floor: float, names: tuple[str, 
     return np.stack(_by_kind(rules, np.moveaxis(coordinates, -1, 0), names), axis=-1)
 
 
+def line_width(at: ArrayT) -> ArrayT:
+    """In ln E, with the floor."""
+    return at.__array_namespace__().exp(at[..., VELOCITY] / 2) / LIGHT_KM_S
+
+
 def _by_kind(rules: dict[str, Any], columns: Any, names: tuple[str, ...], otherwise: Any = lambda x: x) -> list:
     return [rules.get(kind_of(name), otherwise)(column) for name, column in zip(names, columns, strict=True)]
 

@@ -8,7 +8,6 @@ from xsurvey_kernels.spectra.parameters import (
     ABUNDANCE,
     ELEMENTS,
     KT,
-    LIGHT_KM_S,
     NAMES,
     NORM,
     NUCLEUS,
@@ -16,6 +15,7 @@ from xsurvey_kernels.spectra.parameters import (
     VELOCITY,
     coordinate_covariance,
     coordinate_errors,
+    line_width,
 )
 
 POOR_FIT_SIGMAS = 5.0
@@ -136,8 +136,7 @@ def distinct(problem: Problem, found: Found) -> Found:
 
 def elsewhere(a: np.ndarray, b: np.ndarray, widths: float = 2.0) -> np.ndarray:
     """Whether two redshifts match the lines to different features."""
-    line_width = np.exp(np.maximum(a[:, VELOCITY], b[:, VELOCITY]) / 2) / LIGHT_KM_S
-    return np.abs(a[:, REDSHIFT] - b[:, REDSHIFT]) > widths * (line_width + 2e-4)
+    return np.abs(a[:, REDSHIFT] - b[:, REDSHIFT]) > widths * (np.maximum(line_width(a), line_width(b)) + 2e-4)
 
 
 def _same(problem: Problem, a: np.ndarray, b: np.ndarray) -> np.ndarray:

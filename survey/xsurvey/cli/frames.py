@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 
 from xsurvey.cli import options as shared
 from xsurvey.cli.display import progress_bar
-from xsurvey.cli.offload import run_whole
+from xsurvey.cli.offload import run_in_tasks, run_whole
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.settings import FRAME_TIME, MAX_LOSS, METHODS, Thresholds
 from xsurvey.runtime.execution import Execution
@@ -56,15 +56,13 @@ def filter_command(
 ) -> None:
     """Grade every event, give it the probability that a cosmic ray caused it, and write a Zarr store."""
     from xsurvey.frames.pipeline import events_job
-    from xsurvey.runtime.runner import run_job
 
     job = events_job(
         inputs, output, method=method, max_loss=max_loss, gain=gain, dark=dark, mode=mode, network=network,
         event_threshold=event_threshold, split_threshold=split_threshold, mip_threshold=mip_threshold, band=band,
         frame_time=frame_time, shape=shape, gap=gap,
     )  # fmt: skip
-    with progress_bar("Filtering") as progress:
-        summary = run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)
+    summary = run_in_tasks("Filtering", job, workers, cluster, scheduler, scheduler_file, overwrite)
     show_events_summary(output, summary)
 
 

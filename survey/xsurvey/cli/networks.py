@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from xsurvey.cli import options as shared
-from xsurvey.cli.display import progress_bar
-from xsurvey.cli.offload import run_whole
+from xsurvey.cli.offload import run_in_tasks, run_whole
 
 app = Typer()
 
@@ -119,8 +118,6 @@ def sweep(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Train the network of Ichinohe et al. at each width and depth, as in their Table 1."""
-    from xsurvey.runtime.execution import Execution
-    from xsurvey.runtime.runner import run_job
     from xsurvey.spectra.networks.sweep import DEPTHS, WIDTHS, sweep_job
 
     job = sweep_job(
@@ -128,8 +125,7 @@ def sweep(
         ranges=shared.ranges(ranges), atomdb=atomdb, widths=width or WIDTHS, depths=depth or DEPTHS, trials=trials,
         epochs=epochs, together=together, seed=seed,
     )  # fmt: skip
-    with progress_bar("Networks") as progress:
-        summary = run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)
+    summary = run_in_tasks("Networks", job, workers, cluster, scheduler, scheduler_file, overwrite)
     names = [name for name in summary["best"][0] if name not in ("width", "depth", "loss")]
     print(f"{output}: the 68% measure of each network's best trial")
     print("".join(f"{title:>11}" for title in ("width", "depth", "loss", *names)))

@@ -1,11 +1,30 @@
-"""Runs a command that is one piece of work here, or on one worker of a cluster."""
+"""Runs a command's work where its options say."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xsurvey.cli.display import progress_bar
+
+if TYPE_CHECKING:
+    from xsurvey.runtime.job import Job
+
+
+def run_in_tasks(
+    label: str,
+    job: "Job",
+    workers: int | None,
+    cluster: str | None,
+    scheduler: str | None,
+    scheduler_file: Path | None,
+    overwrite: bool,
+) -> dict[str, Any]:
+    from xsurvey.runtime.execution import Execution
+    from xsurvey.runtime.runner import run_job
+
+    with progress_bar(label) as progress:
+        return run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)
 
 
 def run_whole(
@@ -17,6 +36,7 @@ def run_whole(
     /,
     **arguments: Any,
 ) -> Any:
+    """One piece of work: here, or on one worker of a cluster."""
     from xsurvey.runtime.execution import Execution
     from xsurvey.runtime.runner import run_elsewhere
 

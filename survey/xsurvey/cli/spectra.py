@@ -8,8 +8,7 @@ from typer import Argument, Option, Typer
 
 from xsurvey.cli import fit, sky
 from xsurvey.cli import options as shared
-from xsurvey.cli.display import progress_bar
-from xsurvey.cli.offload import run_whole
+from xsurvey.cli.offload import run_in_tasks, run_whole
 from xsurvey.errors import XsurveyError
 
 app = Typer(no_args_is_help=True, help="Fit, simulate and learn from X-ray spectra.")
@@ -56,8 +55,6 @@ def map_command(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Fit TBabs*bapec to every spectrum, with no starting values, and write a Zarr store."""
-    from xsurvey.runtime.execution import Execution
-    from xsurvey.runtime.runner import run_job
     from xsurvey.spectra.pipeline import maps_job
 
     job = maps_job(
@@ -69,8 +66,7 @@ def map_command(
         min_counts=min_counts, regions=regions or None, bin_map=bin_map, vignetting=vignetting, responses=responses,
         grades=grades, drop_pixels=drop_pixels, screen=screen,
     )  # fmt: skip
-    with progress_bar("Fitting") as progress:
-        summary = run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)
+    summary = run_in_tasks("Fitting", job, workers, cluster, scheduler, scheduler_file, overwrite)
     show_summary(output, summary)
     print(f"See the values and what the flags mean: xsurvey report {shlex.quote(str(output))} -o report.html")
 

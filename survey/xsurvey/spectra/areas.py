@@ -1,5 +1,7 @@
 """Effective areas that differ smoothly from one that is already folded, and so need no folding of their own."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from xsurvey.spectra.grid import LogGrid
@@ -9,11 +11,14 @@ ROUGHEST = 1e-3  # rms change from one cell to the next beyond a steady slope; 1
 WIDEST_RATIO = 30.0  # the folding's tiles leave out what is negligible with its own area
 
 
+_folded_arf = lru_cache(maxsize=1)(read_arf)  # every bin is compared with it
+
+
 def relative_area(parts: Parts, folded: ResponseFiles, grid: LogGrid) -> np.ndarray | None:
     """The mean of the parts' ARFs over `folded`'s in each cell, or None if that would not be exact enough."""
     if folded.arf is None or any(files.rmf != folded.rmf or files.arf is None for files, _ in parts):
         return None
-    bins, area = read_arf(folded.arf)
+    bins, area = _folded_arf(folded.arf)
     mean = np.zeros_like(area)
     for files, share in parts:
         own_bins, own = read_arf(files.arf)  # type: ignore[arg-type]

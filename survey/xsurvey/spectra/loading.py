@@ -102,12 +102,11 @@ def _background(fitting: Fitting, fitter: Fitter, wanted: Wanted, exposure: np.n
 
     def region_size(size: Sliceable | float | None, remedy: str) -> np.ndarray:
         if size is not None:
-            columns = stack.columns(fitter.channels, fitter.chosen)
             values = (
                 np.full((1, 1), size) if isinstance(size, float) else np.asarray(size[box]).reshape(len(exposure), -1)
             )
             if not np.isnan(values).any():
-                return values[:, columns] if values.shape[1] > 1 else values
+                return values[:, stack.columns(fitter.channels, fitter.chosen)] if values.shape[1] > 1 else values
         raise XsurveyError(f"{stack.path}: does not say how large its regions are; {remedy}")
 
     if choices.template:

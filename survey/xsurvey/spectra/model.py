@@ -51,9 +51,9 @@ def absorbed(response: Response, chosen: np.ndarray, settings: ModelSettings) ->
     return matrix.tocsr()
 
 
-def flat_response(matrix: "sparray", energy_bins: np.ndarray) -> np.ndarray:
-    """Counts/s in each row for one photon/cm^2/s per unit ln E."""
-    return matrix @ np.diff(np.log(energy_bins))[:, 0].astype(np.float32)
+def flat_response(matrix: "sparray", energy_bins: np.ndarray, through: np.ndarray | float = 1.0) -> np.ndarray:
+    """Counts/s in each row for one photon/cm^2/s per unit ln E, of which the share `through` arrives."""
+    return matrix @ (np.diff(np.log(energy_bins))[:, 0] * through).astype(np.float32)
 
 
 def splines(matrix: "sparray", energy_bins: np.ndarray, step: float) -> tuple[LogGrid, "sparray"]:

@@ -110,7 +110,7 @@ def fold(setup: Setup) -> Folded:
         restarts=np.array(restarts, np.float32),
         grid=grid,
         to_grid=tiled(to_grid),
-        channel_area=matrix @ np.float32(np.diff(np.log(energy_bins))[:, 0] * unfolded.clip(1e-4)),
+        channel_area=model.flat_response(matrix, energy_bins, unfolded.clip(1e-4)),
         bin_channels=np.searchsorted(bins[:-1, 1], grid.edges[1::CELLS_PER_BIN]).astype(np.int32),
         blur=_rounded_blur(channels, grid),
     )
