@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, XsurveyWarning
 
 if TYPE_CHECKING:
     from xsurvey.frames.evaluate import evaluate_filters as evaluate_filters
@@ -50,7 +50,7 @@ _MODULES = {
     "write_figure": "results.figures",
     "write_report": "results.report",
 }
-__all__ = ["XsurveyError"]
+__all__ = ["XsurveyError", "XsurveyWarning"]
 __all__ += _MODULES
 
 

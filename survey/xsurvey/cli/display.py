@@ -1,14 +1,31 @@
-"""Progress, as bars on a terminal or plain lines in a job log."""
+"""Progress and warnings, as a terminal or a job log shows them."""
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
+from xsurvey.errors import XsurveyWarning
 from xsurvey.runtime.progress import Progress
 
 LOG_SECONDS = 10
+
+
+def print_warnings() -> None:
+    """From now on, print every `XsurveyWarning` as one line that starts with `warning:`."""
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **keywords: Any) -> None:
+        if issubclass(category, XsurveyWarning):
+            print("warning:", *str(message).splitlines(), file=sys.stderr, flush=True)
+        else:
+            show_other(message, category, *place, **keywords)
+
+    warnings.simplefilter("always", XsurveyWarning)
+    warnings.showwarning = show  # type: ignore[assignment]
 
 
 class _Pace:

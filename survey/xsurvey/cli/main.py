@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from xsurvey.cli import demo, frames, networks, results, spectra, survey
+from xsurvey.cli.display import print_warnings
 from xsurvey.errors import XsurveyError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -43,6 +44,7 @@ def main() -> None:
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")  # it logs the closing of a cluster as a fault
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there any point in collecting at the end
+    print_warnings()
     try:
         app()
     except XsurveyError as error:

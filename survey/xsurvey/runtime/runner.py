@@ -1,12 +1,12 @@
 """Drives any number of jobs through their stages on one pool of workers."""
 
 import resource
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, collected_warnings, warn
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Job, Stage, Task
 from xsurvey.runtime.pool import Pool
@@ -16,6 +16,7 @@ from xsurvey.store.workspace import NothingToDo, Workspace
 
 Outcome = dict[str, Any] | Exception  # a job's summary, or why it has none
 Calls = dict[str, Callable[[], Mark]]
+MAX_WARNINGS_SHOWN = 20  # of one job; its store keeps them all
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class _Marked:
     run: str
 
     def __call__(self) -> Mark:
-        return self.ledger.mark(self.key, self.run, *self.task())
+        with collected_warnings() as warnings:
+            done = self.task()
+        return self.ledger.mark(self.key, self.run, done.result, done.files, warnings)
 
 
 class _Run:
@@ -41,6 +44,7 @@ class _Run:
         self.tasks: dict[str, Task] = {}
         self.waiting: set[str] = set()
         self.failures: dict[str, Exception] = {}
+        self.warnings: dict[str, None] = {}  # in order, once each
         self._stack = stack.enter_context(ExitStack())
         self._batches = self._plan(job, overwrite)
 
@@ -49,12 +53,17 @@ class _Run:
         stages, results = job.stages(self.workspace), None
         try:
             while True:
-                results = yield from self._stage(stages.send(results))  # type: ignore[arg-type]
+                with collected_warnings() as warnings:
+                    stage = stages.send(results)  # type: ignore[arg-type]
+                self._warn(warnings)
+                results = yield from self._stage(stage)
         except NothingToDo as finished:
-            return finished.args[0]
+            self._warn(finished.args[0].warnings)
+            return finished.args[0].result
         except StopIteration as stop:
             summary = stop.value
-        yield {FINISH: self.workspace.sealing(summary)}
+        self._warn(warnings)
+        yield {FINISH: self.workspace.sealing(summary, list(self.warnings))}
         self.workspace.publish()
         return self.workspace.marks[FINISH].result
 
@@ -64,7 +73,18 @@ class _Run:
         self._record()
         self._report()
         yield from self._complete([key for key in keys if key not in self.workspace.marks])
+        self._warn(message for key in keys for message in self.workspace.marks[key].warnings)
         return [self.workspace.marks[key].result for key in keys]
+
+    def _warn(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            if message in self.warnings:
+                continue
+            self.warnings[message] = None
+            if len(self.warnings) <= MAX_WARNINGS_SHOWN:
+                warn(message)
+            elif len(self.warnings) == MAX_WARNINGS_SHOWN + 1:
+                warn(f"{self.workspace.output}: has more warnings; see its report, or its `warnings` attribute")
 
     def _complete(self, keys: list[str]) -> Generator[Calls, None, None]:
         """First redoes whatever made scratch files that these tasks need and that are gone."""

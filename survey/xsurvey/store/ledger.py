@@ -7,7 +7,7 @@ the files bear it out. That covers a crash, a full disk and later damage alike.
 import json
 import uuid
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ class Mark(NamedTuple):
     run: str  # digest of the inputs and settings
     result: Any
     files: dict[str, int]  # path in the store, and CRC-32
+    warnings: Sequence[str] = ()
 
 
 def checksum(path: Path) -> int | None:
@@ -67,9 +68,9 @@ class Ledger:
         path = self.folder / name
         return _unsealed(path.read_bytes().removesuffix(b"\n")) if path.is_file() else None
 
-    def mark(self, key: str, run: str, result: Any, files: Iterable[Path]) -> Mark:
+    def mark(self, key: str, run: str, result: Any, files: Iterable[Path], warnings: Sequence[str] = ()) -> Mark:
         sums = {path.relative_to(self.store).as_posix(): checksum(path) for path in files}
-        line = _sealed([key, run, result, sums])
+        line = _sealed([key, run, result, sums, warnings])
         write_whole(self.folder / f"{key.replace('/', '-')}.mark", line)
         return Mark(*_unsealed(line[:-1]))  # as a resumed run will see it
 

@@ -19,7 +19,7 @@ from xsurvey.store.provenance import release
 
 
 class NothingToDo(Exception):
-    """The store holds this very run, whole, and the argument is its summary; or this was only a rehearsal."""
+    """The store holds this very run, whole, and the argument is its last mark; or this was only a rehearsal."""
 
 
 def is_finished(store: Path) -> bool:
@@ -79,10 +79,10 @@ class Workspace:
         if self.store != self.output:
             if self._is_this_run(Ledger(self.output), same_release=True):
                 # So that rerunning an interrupted survey does not start again on the stores that it finished.
-                raise NothingToDo(Ledger(self.output).marks()[FINISH].result)
+                raise NothingToDo(Ledger(self.output).marks()[FINISH])
             _check_holds_nothing_else(self.output)
         elif self._is_this_run(self.ledger, same_release=False):
-            raise NothingToDo(self.ledger.marks()[FINISH].result)
+            raise NothingToDo(self.ledger.marks()[FINISH])
 
         marks, earlier = self.ledger.marks(), self.ledger.read("identity")
         # Another run that got no further than its scratch files has nothing to lose.
@@ -128,9 +128,10 @@ class Workspace:
             if path.name != FOLDER and ((path / "zarr.json").is_file() or any(path.glob("*/zarr.json"))):
                 shutil.rmtree(path)
 
-    def sealing(self, summary: dict[str, Any]) -> Callable[[], Mark]:
+    def sealing(self, summary: dict[str, Any], warnings: list[str]) -> Callable[[], Mark]:
         """The last task, which any worker may run."""
-        return partial(_seal, self.ledger, self.kind, self.attributes, self.run, dict(self.marks), summary)
+        attributes = {**self.attributes, "warnings": warnings}
+        return partial(_seal, self.ledger, self.kind, attributes, self.run, dict(self.marks), summary)
 
     def publish(self) -> None:
         if self.store != self.output:
@@ -180,7 +181,7 @@ def _seal(
     zarr_store.finish_store(store, kind, attributes, groups=[FOLDER])
     marked = {store / name for mark in marks.values() for name in mark.files}
     rest = [*(path for path in files if path not in marked), ledger.folder / "zarr.json", store / "zarr.json"]
-    last = ledger.mark(FINISH, run, summary, rest)
+    last = ledger.mark(FINISH, run, summary, rest, attributes["warnings"])
     ledger.gather({**marks, FINISH: last})
     return last
 
