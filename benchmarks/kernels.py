@@ -15,8 +15,8 @@ import numpy as np
 from common import EXPOSURE, NH, write_hitomi_like
 
 import xsurvey
-from xsurvey.frames.cascade import regions_of_interest
-from xsurvey.frames.methods import Method, scorer
+from xsurvey.frames.filters.cascade import regions_of_interest
+from xsurvey.frames.filters.methods import Method, scorer
 from xsurvey.runtime.devices import batch_size
 from xsurvey.spectra import prior
 from xsurvey.spectra.fit_model import FitModel

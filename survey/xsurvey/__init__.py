@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from xsurvey.errors import XsurveyError, XsurveyWarning
 
 if TYPE_CHECKING:
-    from xsurvey.frames.evaluate import evaluate_filters as evaluate_filters
-    from xsurvey.frames.particles import simulate_particles as simulate_particles
     from xsurvey.frames.pipeline import filter_frames as filter_frames
-    from xsurvey.frames.simulate import simulate_frames as simulate_frames
-    from xsurvey.frames.train import train_filter as train_filter
+    from xsurvey.frames.simulation.geant4.particles import simulate_particles as simulate_particles
+    from xsurvey.frames.simulation.simulate import simulate_frames as simulate_frames
+    from xsurvey.frames.training.evaluate import evaluate_filters as evaluate_filters
+    from xsurvey.frames.training.train import train_filter as train_filter
     from xsurvey.results.export import export_store as export_store
     from xsurvey.results.figures import plot_bin as plot_bin
     from xsurvey.results.figures import plot_events as plot_events

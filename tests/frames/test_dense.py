@@ -8,7 +8,7 @@ from astropy.io import fits
 from frames import brute_force
 from frames.brute_force import as_rows
 from xsurvey.errors import XsurveyError
-from xsurvey.frames import dense
+from xsurvey.frames.inputs import dense
 from xsurvey.frames.pipeline import filter_frames
 
 GAIN, SHAPE = 4.0, (40, 48, 70)

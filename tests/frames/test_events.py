@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from frames import brute_force
-from xsurvey.frames.events import BATCH, find_events
-from xsurvey.frames.nearby import Points, nearest_distance
-from xsurvey.frames.pixels import Layout, Pixels
-from xsurvey.frames.scene import Scene
-from xsurvey.frames.settings import Thresholds
+from xsurvey.frames.detector.events import BATCH, find_events
+from xsurvey.frames.detector.nearby import Points, nearest_distance
+from xsurvey.frames.detector.pixels import Layout, Pixels
+from xsurvey.frames.detector.scene import Scene
+from xsurvey.frames.detector.settings import Thresholds
 from xsurvey_kernels.frames.grading import GRADES, classify
 
 

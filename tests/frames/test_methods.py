@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 
 from frames.brute_force import write_zarr_list
 from xsurvey.frames import demo
-from xsurvey.frames.cascade import regions_of_interest
-from xsurvey.frames.evaluate import evaluate_filters
-from xsurvey.frames.exposure import Conditions, expose
-from xsurvey.frames.library import read_library
-from xsurvey.frames.methods import Method, scorer
+from xsurvey.frames.detector.pixels import Pixels, join, merged
+from xsurvey.frames.detector.scene import Rates, Scene
+from xsurvey.frames.detector.settings import Thresholds
+from xsurvey.frames.filters.cascade import regions_of_interest
+from xsurvey.frames.filters.methods import Method, scorer
 from xsurvey.frames.pipeline import filter_frames
-from xsurvey.frames.pixels import Pixels, join, merged
-from xsurvey.frames.scene import Rates, Scene
-from xsurvey.frames.settings import Thresholds
-from xsurvey.frames.simulate import simulate_frames
+from xsurvey.frames.simulation.exposure import Conditions, expose
+from xsurvey.frames.simulation.library import read_library
+from xsurvey.frames.simulation.simulate import simulate_frames
+from xsurvey.frames.training.evaluate import evaluate_filters
 from xsurvey.runtime.execution import Execution
 
 SOURCE = {"sources": [(300, 200, 1.0)]}

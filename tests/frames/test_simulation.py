@@ -7,15 +7,15 @@ from astropy.io import fits
 
 from frames.brute_force import as_rows
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.evaluate import evaluate_filters
-from xsurvey.frames.exposure import Conditions, expose
-from xsurvey.frames.library import DEMO_LIBRARY, read_library
-from xsurvey.frames.mass_model import BUILT_IN, Sensor, built_in_models, read_mass_model
-from xsurvey.frames.particles import geant4_environment, simulate_particles
 from xsurvey.frames.pipeline import filter_frames
-from xsurvey.frames.protons import draw_protons, enclosing_sphere, pixel_deposits
-from xsurvey.frames.simulate import simulate_frames
-from xsurvey.frames.train import train_filter
+from xsurvey.frames.simulation.exposure import Conditions, expose
+from xsurvey.frames.simulation.geant4.mass_model import BUILT_IN, Sensor, built_in_models, read_mass_model
+from xsurvey.frames.simulation.geant4.particles import geant4_environment, simulate_particles
+from xsurvey.frames.simulation.geant4.protons import draw_protons, enclosing_sphere, pixel_deposits
+from xsurvey.frames.simulation.library import DEMO_LIBRARY, read_library
+from xsurvey.frames.simulation.simulate import simulate_frames
+from xsurvey.frames.training.evaluate import evaluate_filters
+from xsurvey.frames.training.train import train_filter
 
 OPEN = (BUILT_IN / "open.toml").read_text()
 

@@ -11,7 +11,7 @@ from xsurvey.cli import options as shared
 from xsurvey.cli.display import progress_bar
 from xsurvey.cli.offload import run_in_tasks, run_whole
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.settings import FRAME_TIME, MAX_LOSS, METHODS, Thresholds
+from xsurvey.frames.detector.settings import FRAME_TIME, MAX_LOSS, METHODS, Thresholds
 from xsurvey.runtime.execution import Execution
 
 app = Typer(no_args_is_help=True, help="Find events in detector frames, and filter out cosmic rays.")
@@ -119,7 +119,7 @@ def particles(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Send cosmic-ray protons through a mass model with Geant4, and write a particle library (.npz)."""
-    from xsurvey.frames.particles import simulate_particles
+    from xsurvey.frames.simulation.geant4.particles import simulate_particles
 
     with _place(workers, cluster, scheduler, scheduler_file) as place, progress_bar("Protons") as progress:
         made = simulate_particles(
@@ -154,7 +154,7 @@ def simulate(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Make frames of X-rays and particles with their truth: Zarr for a .zarr output, else FITS."""
-    from xsurvey.frames.simulate import simulate_frames
+    from xsurvey.frames.simulation.simulate import simulate_frames
 
     run_whole(
         "Simulating", simulate_frames, cluster, scheduler, scheduler_file, output=output, frames=frames,
@@ -186,7 +186,7 @@ def train(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Train a method's networks for your own instrument; `filter --network` uses them."""
-    from xsurvey.frames.train import train_filter
+    from xsurvey.frames.training.train import train_filter
 
     run_whole(
         "Training", train_filter, cluster, scheduler, scheduler_file, libraries=libraries, output=output,
@@ -217,7 +217,7 @@ def evaluate(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Plot background removed against X-rays lost, for all methods on the same frames."""
-    from xsurvey.frames.evaluate import evaluate_filters
+    from xsurvey.frames.training.evaluate import evaluate_filters
 
     with _place(workers, cluster, scheduler, scheduler_file) as place, progress_bar("Evaluating") as progress:
         report = evaluate_filters(

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from xsurvey.frames.cascade import CascadeScorer
-from xsurvey.frames.methods import Method, scorer
-from xsurvey.frames.nearby import Points, nearest_distance
+from xsurvey.frames.detector.nearby import Points, nearest_distance
+from xsurvey.frames.detector.pixels import Layout, Pixels, take
+from xsurvey.frames.detector.scene import Rates, Scene
+from xsurvey.frames.detector.settings import Thresholds
+from xsurvey.frames.filters.cascade import CascadeScorer
+from xsurvey.frames.filters.methods import Method, scorer
 from xsurvey.frames.pipeline import events_job
-from xsurvey.frames.pixels import Layout, Pixels, take
-from xsurvey.frames.plots import Window, plot_frame
-from xsurvey.frames.scene import Rates, Scene
-from xsurvey.frames.settings import Thresholds
-from xsurvey.frames.simulate import simulate_frames
+from xsurvey.frames.simulation.simulate import simulate_frames
+from xsurvey.frames.training.plots import Window, plot_frame
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.progress import Progress, silent

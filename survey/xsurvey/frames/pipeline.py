@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.arrays import PixelList
-from xsurvey.frames.dense import LISTED
-from xsurvey.frames.inputs import CLOCK_KEYWORDS, READERS, kev_a_unit, layout_of, open_inputs
-from xsurvey.frames.intake import Intake, check_darks, take_frames, take_lists
-from xsurvey.frames.methods import Method
-from xsurvey.frames.plan import EVENT_VARIABLES, KIND, Chunk, Filtering, Partition
-from xsurvey.frames.scan import partition
-from xsurvey.frames.settings import FRAME_TIME, MAX_LOSS, PathArgument, Thresholds, check_range, listed
+from xsurvey.frames.detector.settings import FRAME_TIME, MAX_LOSS, PathArgument, Thresholds, check_range, listed
+from xsurvey.frames.filtering.plan import EVENT_VARIABLES, KIND, Chunk, Filtering, Partition
+from xsurvey.frames.filters.methods import Method
+from xsurvey.frames.inputs.arrays import PixelList
+from xsurvey.frames.inputs.dense import LISTED
+from xsurvey.frames.inputs.inputs import CLOCK_KEYWORDS, READERS, kev_a_unit, layout_of, open_inputs
+from xsurvey.frames.inputs.intake import Intake, check_darks, take_frames, take_lists
+from xsurvey.frames.inputs.scan import partition
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Job, Stage, Stages, Task
 from xsurvey.runtime.progress import Progress, silent
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
-WORKER = "xsurvey.frames.worker"
+WORKER = "xsurvey.frames.filtering.worker"
 PARTITION_ROWS = 2**19
 LEAST_CHUNK, MOST_CHUNK, CHUNKS = 2**20, 2**22, 128
 # Of each kind. The fewest measure a 2% loss to 0.06 points, or 0.1 for the slower cascade.

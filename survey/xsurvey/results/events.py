@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from xsurvey.frames.good_times import without_frames
-from xsurvey.frames.settings import check_range
+from xsurvey.frames.detector.settings import check_range
+from xsurvey.frames.inputs.good_times import without_frames
 from xsurvey.results.stores import Result
 
 LEAST_BLOCK = 2**20

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.settings import check_choice, listed
+from xsurvey.frames.detector.settings import check_choice, listed
 from xsurvey.results.event_plots import PANELS
 from xsurvey.results.events import Events
 from xsurvey.results.map_plots import aspect_of, draw_variable

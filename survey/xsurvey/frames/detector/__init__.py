@@ -1,0 +1,1 @@
+"""The sensor, its pixels, and the events and tracks that they make."""

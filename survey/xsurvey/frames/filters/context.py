@@ -1,0 +1,65 @@
+"""The `context` method: gathers what else is in each event's frame, for the network to weigh."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from xsurvey.frames.detector.nearby import Points, nearest
+from xsurvey.frames.detector.pixels import take
+from xsurvey.frames.detector.scene import Rates, Scene
+from xsurvey.frames.filters.networks import Compiled
+from xsurvey_kernels.frames.context import ContextNetwork, Neighbours
+
+NEIGHBOURS = 24  # of tracks, and again of soft clusters; only a crowded frame has more
+FAR = 1500.0
+EVENTS_AT_ONCE = 16_384
+BATCH = 4096
+
+
+def neighbours(scene: Scene, rates: Rates, events: np.ndarray) -> Iterator[tuple[np.ndarray, Neighbours]]:
+    """In batches of whole events: the position in `events` that each pair belongs to, ascending, and the pairs."""
+    clusters = scene.clusters
+    centres = Points(clusters.frame, clusters.x, clusters.y)
+    kinds = [(rows, take(centres, rows)) for rows in map(np.flatnonzero, (scene.is_track, scene.is_soft))]
+    weight = (np.where(scene.is_track, 1, rates.particle_share) / rates.crowding(scene)).astype(np.float32)
+    points, own = Points(scene.events.frame[events], *scene.true_position(events)), scene.own_cluster(events)
+    for start in range(0, len(events), EVENTS_AT_ONCE):
+        batch = take(points, slice(start, start + EVENTS_AT_ONCE))
+        found = [(nearest(batch, places, NEIGHBOURS), rows) for rows, places in kinds]
+        owner, other = np.hstack([(start + owner, rows[row]) for (owner, row), rows in found])
+        order = np.argsort(owner, kind="stable")
+        order = order[other[order] != own[owner[order]]]
+        owner, other = owner[order], other[order]
+        near = take(clusters, other)
+        dx, dy = points.x[owner].astype(np.float32) - near.x, points.y[owner].astype(np.float32) - near.y
+        cosine, sine = np.cos(near.angle), np.sin(near.angle)
+        pairs = Neighbours(
+            dx * cosine + dy * sine,
+            dy * cosine - dx * sine,
+            *(near.length, near.width, near.skew, near.size, near.energy, near.peak, near.on_border),
+            np.minimum(scene.isolation[other], np.float32(FAR)),
+            weight[other],
+            np.full_like(dx, rates.track_rate),
+            np.full_like(dx, rates.closeness),
+        )
+        yield owner, pairs
+
+
+class ContextScorer:
+    def __init__(self, network: ContextNetwork) -> None:
+        self.message = Compiled(network, lambda network, *near: network.message(Neighbours(*near)), BATCH)
+        self.evidence = Compiled(network, lambda network, told, *near: network.evidence(Neighbours(*near), told), BATCH)
+        self.log_ratio = Compiled(network, ContextNetwork.log_ratio, BATCH * 4)
+
+    def __call__(self, scene: Scene, rates: Rates, events: np.ndarray) -> np.ndarray:
+        evidence = np.zeros(len(events), np.float32)
+        for owner, near in neighbours(scene, rates, events):
+            if len(owner):
+                starts = np.flatnonzero(np.diff(owner, prepend=-1))
+                edges = np.append(starts, len(owner))
+                by_event = csr_array((np.ones(len(owner), np.float32), np.arange(len(owner)), edges))
+                messages = self.message(*near)
+                others = (by_event @ messages).repeat(np.diff(edges), axis=0) - messages
+                evidence[owner[starts]] = by_event @ self.evidence(others, *near)
+        return self.log_ratio(evidence)

@@ -1,0 +1,1 @@
+"""Users' frames and pixel lists, read, checked and made sparse."""

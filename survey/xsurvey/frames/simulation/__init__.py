@@ -1,0 +1,1 @@
+"""Simulated frames, with their truth."""

@@ -1,0 +1,1 @@
+"""Particle libraries, from protons transported through a mass model."""

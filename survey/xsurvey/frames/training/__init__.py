@@ -1,0 +1,1 @@
+"""Trains the learned methods, and compares them."""
