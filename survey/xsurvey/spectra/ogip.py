@@ -37,6 +37,6 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Reports a missing column or keyword, or one of the wrong shape, as the user's to fix."""
     try:
         yield
-    except (KeyError, IndexError, ValueError, TypeError) as error:
+    except (LookupError, ValueError, TypeError, OverflowError) as error:
         cause = str(error.args[0] if error.args else error).rstrip(".")
         raise XsurveyError(f"{path}: not a usable {kind} ({cause}); check that it is the right file") from error

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import math
+import os
 import shutil
 import tempfile
 import warnings
@@ -11,17 +12,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.store import keywords
+from xsurvey.store.fits_layout import padded, walk_hdus
 
 if TYPE_CHECKING:
     from astropy.io.fits import HDUList
 
 TARGET_KEYWORDS = ("TELESCOP", "INSTRUME", "DETNAM", "FILTER", "OBJECT", "OBS_ID", "RA_PNT", "DEC_PNT", "PA_PNT")
-_DAMAGE = (OSError, EOFError, zlib.error, ValueError, TypeError)
+COPY_BYTES = 1024**2
+_DAMAGE = (OSError, ValueError, TypeError, KeyError, AttributeError)
 _IMAGE_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 
 
@@ -40,10 +44,30 @@ def uncompressed(path: Path, scratch: Path) -> Path:
     plain = scratch / hashlib.sha256(bytes(path)).hexdigest()[:16]
     with gzip.open(path) as source, plain.open("wb") as copy:
         try:
-            shutil.copyfileobj(source, copy, 1024**2)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            for header, size in walk_hdus(source):  # type: ignore[arg-type]
+                if size > (room := shutil.disk_usage(scratch).free):
+                    raise XsurveyError(
+                        f"{path}: would unpack to over {size:,} bytes, but {scratch} has room for {room:,}; "
+                        "check its header, or make room"
+                    )
+                copy.write(header)
+                for start in range(0, padded(size), COPY_BYTES):
+                    if not copy.write(source.read(min(padded(size) - start, COPY_BYTES))):
+                        break  # opening the copy says that it is truncated
+        except (gzip.BadGzipFile, EOFError, zlib.error, ValueError) as error:
             raise _damaged(path, error) from error
     return plain
+
+
+def _count_hdus(file: BinaryIO) -> int:
+    count, length = 0, os.fstat(file.fileno()).st_size
+    for _, size in walk_hdus(file):
+        if file.tell() + size > length:  # missing padding is harmless
+            raise ValueError(f"truncated at {length:,} bytes, where its headers ask for {file.tell() + size:,}")
+        file.seek(padded(size), os.SEEK_CUR)
+        count += 1
+    file.seek(0)
+    return count
 
 
 @contextmanager
@@ -54,21 +78,18 @@ def open_plain_fits(path: Path, name: Path) -> Iterator["HDUList"]:
 
     with warnings.catch_warnings(), path.open("rb") as file:
         warnings.simplefilter("ignore", AstropyWarning)  # mission files bend the standard harmlessly
-        if file.read(6) != b"SIMPLE":
-            raise _damaged(name, "it has no FITS header")
-        file.seek(0)
         try:
+            count = _count_hdus(file)
             hdus = fits.open(file, lazy_load_hdus=False)
-        except _DAMAGE as error:
+            if (whole := sum(hasattr(hdu, "is_image") for hdu in hdus)) < count:
+                raise ValueError(f"only {whole} of its {count} headers can be read")
+        except (*_DAMAGE, fits.VerifyError) as error:
             raise _damaged(name, error) from error
-        # Missing padding is harmless. The `size` of a tile-compressed image is that of the unpacked one.
-        last, size = hdus[-1].fileinfo(), path.stat().st_size
-        end = last["datLoc"] + (last["datSpan"] if isinstance(hdus[-1], fits.CompImageHDU) else hdus[-1].size)
-        file.seek(end + -end % 2880)
-        if end > size or file.read(8) == b"XTENSION":
-            raise _damaged(name, f"truncated at {size:,} bytes")
         with hdus:
-            yield hdus
+            try:
+                yield hdus
+            except fits.VerifyError as error:  # astropy parses a card when it is first read
+                raise _damaged(name, error) from error
 
 
 @contextmanager
@@ -77,6 +98,12 @@ def open_fits(path: Path) -> Iterator["HDUList"]:
         plain = uncompressed(path, Path(scratch))
         with open_plain_fits(plain, path) as hdus:
             yield hdus
+
+
+def _scaling(header: Any, scale: str, zero: str, null: str) -> tuple[float, float, int | None]:
+    blank = keywords.text(header, null)
+    is_whole = blank.removeprefix("-").isdecimal()  # writers also put "NaN" or "INDEF" there
+    return keywords.number(header, scale, 1.0), keywords.number(header, zero, 0.0), int(blank) if is_whole else None
 
 
 @dataclass(frozen=True)
@@ -91,19 +118,22 @@ class FitsArray:
     scale: float = 1.0
     zero: float = 0.0
     blank: int | None = None
+    is_logical: bool = False
 
     @classmethod
     def of_image(cls, path: Path, hdu: Any) -> "FitsArray":
         header, dtype = hdu.header, _IMAGE_TYPES[hdu.header["BITPIX"]]
         item = np.dtype(dtype).itemsize
         strides = tuple(item * math.prod(hdu.shape[axis + 1 :]) for axis in range(len(hdu.shape)))
-        scaling = header.get("BSCALE", 1.0), header.get("BZERO", 0.0), header.get("BLANK")
-        return cls(path, hdu.fileinfo()["datLoc"], hdu.shape, strides, dtype, *scaling)
+        return cls(
+            path, hdu.fileinfo()["datLoc"], hdu.shape, strides, dtype, *_scaling(header, "BSCALE", "BZERO", "BLANK")
+        )
 
     @classmethod
     def of_column(cls, path: Path, hdu: Any, name: str) -> "FitsArray":
         """A fixed-width column, as (rows, elements)."""
         column = hdu.columns[name]
+        number = hdu.columns.names.index(column.name) + 1
         field, start = hdu.columns.dtype.fields[column.name][:2]
         return cls(
             path,
@@ -111,9 +141,8 @@ class FitsArray:
             (hdu.header["NAXIS2"], math.prod(field.shape)),
             (hdu.header["NAXIS1"], field.base.itemsize),
             field.base.newbyteorder(">").str,
-            column.bscale or 1.0,
-            column.bzero or 0.0,
-            column.null if isinstance(column.null, int) else None,
+            *_scaling(hdu.header, *(f"{key}{number}" for key in ("TSCAL", "TZERO", "TNULL"))),
+            is_logical=column.format.format == "L",
         )
 
     def transpose(self, *axes: int) -> "FitsArray":
@@ -129,5 +158,7 @@ class FitsArray:
 
     def read(self, file: np.ndarray, index: Any) -> np.ndarray:
         stored = np.ndarray(self.shape, self.dtype, file, self.offset, self.strides)[index]
+        if self.is_logical:
+            return stored == ord("T")
         values = stored if (self.scale, self.zero) == (1, 0) else stored * float(self.scale) + self.zero
         return values if self.blank is None else np.where(stored == self.blank, np.nan, values)
