@@ -5,9 +5,7 @@ JAX's persistent cache saves compiling, but finds an entry only by tracing. This
 
 import hashlib
 import pickle
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,12 +14,15 @@ import jax
 import numpy as np
 from jax import export
 
+from xsurvey_kernels.checked_files import read_checked, write_checked
+
 
 @cache
-def _release() -> bytes:
-    return (
-        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))) + jax.__version__.encode()
-    )
+def _code(family: str) -> bytes:
+    """The source of one family of kernels, such as `spectra`, and of what the families share."""
+    root = Path(__file__).parent
+    paths = sorted([*root.glob("*.py"), *(root / family).rglob("*.py")])
+    return b"".join(path.read_bytes() for path in paths) + jax.__version__.encode()
 
 
 class Program:
@@ -56,13 +57,9 @@ class Program:
         if not folder.is_absolute():
             return make()
         about = self._function.__name__, key, jax.default_backend(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
-        path = folder / f"traced-{hashlib.sha256(_release() + repr(about).encode()).hexdigest()}"
-        with suppress(OSError):
-            digest, _, content = path.read_bytes().partition(b" ")
-            if digest.decode(errors="replace") == hashlib.sha256(content).hexdigest():
-                return content
-        content, draft = make(), path.with_suffix(f".{uuid.uuid4().hex}")
-        with suppress(OSError):  # a full or read-only cache only costs time
-            draft.write_bytes(hashlib.sha256(content).hexdigest().encode() + b" " + content)
-            draft.replace(path)
+        code = _code(self._function.__module__.removeprefix(f"{__package__}.").partition(".")[0])
+        path = folder / f"traced-{hashlib.sha256(code + repr(about).encode()).hexdigest()}"
+        if parts := read_checked(path):
+            return bytes(parts[0])
+        write_checked(path, [content := make()])
         return content

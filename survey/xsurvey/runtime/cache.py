@@ -1,22 +1,28 @@
-"""The user's private cache of derived tables and compiled kernels."""
+"""The user's private cache of derived tables and compiled kernels. A damaged entry is made again."""
 
 import fcntl
+import hashlib
+import io
 import os
+import pickle
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-import joblib
+import numpy as np
 import platformdirs
 
-from xsurvey.store.provenance import code_digest
+from xsurvey.store.code_digest import module_digest
+from xsurvey.store.provenance import InputFile
+from xsurvey_kernels.checked_files import read_checked, write_checked
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-TABLE_BYTES = 2 * 1024**3
+MAX_TABLE_BYTES = 2 * 1024**3
 
 
 def cache_folder(name: str) -> Path | None:
@@ -27,45 +33,103 @@ def cache_folder(name: str) -> Path | None:
     except OSError:  # compute nodes often mount home read-only
         return None
     info = folder.stat()
-    return folder if info.st_uid == os.getuid() and not info.st_mode & 0o022 else None
-
-
-def _call(release: str, name: str, arguments: tuple, call: Callable[[], T]) -> T:
-    return call()
-
-
-@contextmanager
-def _turn(name: str) -> Iterator[None]:
-    """So that one worker reads a large response or builds a table, and the others take its result."""
-    if (folder := cache_folder("locks")) is None:
-        yield
-        return
-    with (folder / name).open("w") as lock:
-        with suppress(OSError):  # a file system without locks only repeats the work
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-    (folder / name).unlink(missing_ok=True)
+    return folder.absolute() if info.st_uid == os.getuid() and not info.st_mode & 0o022 else None
 
 
 def cached_on_disk(function: Callable[P, T]) -> Callable[P, T]:
-    """Remember results between runs of one release. Arguments must identify file contents, not just paths."""
+    """Remember results until the function's module, or one that it imports, changes.
+
+    The arguments' `repr` must identify them, and files must come as `InputFile`s.
+    """
 
     @wraps(function)
     def cached(*args: P.args, **kwargs: P.kwargs) -> T:
-        memory = joblib.Memory(cache_folder("tables"), verbose=0)
-
-        def compute() -> T:
-            memory.reduce_size(TABLE_BYTES)
+        if (folder := cache_folder("tables")) is None:
             return function(*args, **kwargs)
-
-        name = f"{function.__module__}.{function.__qualname__}"
-        # Joblib tells equal strings apart when they are different objects; their text is the same.
-        key = (repr(args), repr(kwargs))
-        remembered, arguments = (
-            memory.cache(_call, ignore=["call"]),
-            (code_digest(name.split(".")[1]), name, key, compute),
-        )
-        with nullcontext() if remembered.check_call_in_cache(*arguments) else _turn(joblib.hash(arguments[:3])):
-            return remembered(*arguments)
+        with np.printoptions(threshold=2**62, floatmode="unique"):
+            key = repr((module_digest(function.__module__), np.__version__, args, kwargs))
+        path = folder / f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()}"
+        if not (parts := read_checked(path)):
+            with _one_at_a_time(path.name):
+                if not (parts := read_checked(path)):
+                    result = function(*args, **kwargs)
+                    for file in _input_files((args, kwargs)):
+                        file.check_unchanged()  # or the new content would be kept under the old fingerprint
+                    _keep(path, result)
+                    return result
+        with suppress(OSError):
+            os.utime(path)
+        return pickle.loads(parts[0], buffers=parts[1:])
 
     return cached
+
+
+@contextmanager
+def _one_at_a_time(name: str) -> Iterator[None]:
+    """So that one worker reads a large response or builds a table, and the others take its result."""
+    with ExitStack() as stack:
+        if folder := cache_folder("locks"):
+            with suppress(OSError):  # a read-only cache, or a file system without locks, only repeats the work
+                lock = stack.enter_context((folder / name).open("w"))
+                stack.callback(_remove, folder / name)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _input_files(arguments: Any) -> list[InputFile]:
+    """Those at any depth in `arguments`."""
+    files = []
+
+    class Finder(pickle.Pickler):
+        def persistent_id(self, item: Any) -> None:
+            if isinstance(item, InputFile):
+                files.append(item)
+
+    Finder(io.BytesIO()).dump(arguments)
+    return files
+
+
+def _keep(path: Path, result: Any) -> None:
+    """Drops the entries used longest ago, to stay within the limit, and writes this one."""
+    with suppress(OSError):  # another process may be dropping them too
+        total = 0
+        for entry in sorted(path.parent.iterdir(), key=lambda entry: -entry.stat().st_mtime):
+            if entry.name == "joblib":  # the unchecked tables of earlier releases
+                shutil.rmtree(entry)
+            elif (total := total + entry.stat().st_size) > MAX_TABLE_BYTES:
+                _remove(entry)
+    arrays: list[pickle.PickleBuffer] = []
+    outline = pickle.dumps(result, protocol=5, buffer_callback=arrays.append)
+    write_checked(path, [outline, *(array.raw() for array in arrays)])
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+class _CheckedKernels:
+    """Stands in for JAX's own file cache, which has no checksum of its own and never replaces a bad entry."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder
+
+    def get(self, key: str) -> bytes | None:
+        return bytes(parts[0]) if (parts := read_checked(self._path / key)) else None
+
+    def put(self, key: str, value: bytes) -> None:
+        write_checked(self._path / key, [value])
+
+
+def keep_compiled_kernels(folder: Path) -> None:
+    """Make `folder` JAX's persistent compilation cache, with every entry checked as it is read."""
+    import jax
+    from jax._src import compilation_cache  # JAX has no public way to supply a cache
+
+    own = compilation_cache.get_file_cache
+    compilation_cache.get_file_cache = lambda path: (  # type: ignore[assignment]
+        (_CheckedKernels(folder), path) if path == str(folder) else own(path)  # type: ignore[return-value]
+    )
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")  # XLA reads those unchecked

@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from xsurvey.runtime.cache import cache_folder
+from xsurvey.runtime.cache import cache_folder, keep_compiled_kernels
 
 
 def batch_size(on_cpu: int, bytes_each: int) -> int:
@@ -20,5 +20,4 @@ def use_compilation_cache() -> None:
     import jax
 
     if jax.config.jax_compilation_cache_dir is None and (folder := cache_folder("kernels")):  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+        keep_compiled_kernels(folder)

@@ -9,8 +9,8 @@ from xsurvey.errors import XsurveyError
 from xsurvey.runtime.cache import cached_on_disk
 from xsurvey.spectra.response import KEV_PER_UNIT, read_redistribution
 from xsurvey.spectra.settings import Span
-from xsurvey.spectra.sky.regions import read_text
 from xsurvey.store.provenance import InputFile
+from xsurvey.store.text_file import read_text
 
 FORM = "give a table of energy (keV) and counts/s/keV/arcmin^2, or of low and high energy and that"
 

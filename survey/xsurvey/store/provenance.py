@@ -37,6 +37,11 @@ class InputFile:
             )
         return file
 
+    def check_unchanged(self) -> None:
+        """Refuses a file that is no longer the one that was fingerprinted."""
+        if not self.path.exists() or InputFile.at(self.path) != self:
+            raise XsurveyError(f"{self.path}: was changed or removed during the run; run again, and leave it alone")
+
     def record(self) -> dict[str, str]:
         return {"path": str(self.path), "fingerprint": self.fingerprint}
 
@@ -60,7 +65,7 @@ def _hashed(path: Path, size: int, modified: int, changed: int) -> str:
     return "sampled:" + digest.hexdigest()
 
 
-_remembered = lru_cache(maxsize=256)(_hashed)
+_remembered = lru_cache(maxsize=2**16)(_hashed)
 
 
 def _folder_fingerprint(folder: Path) -> str:
@@ -76,20 +81,3 @@ def _folder_fingerprint(folder: Path) -> str:
 def software_versions() -> dict[str, str]:
     packages = ("xsurvey", "jax", "jaxlib", "flax", "numpy", "astropy", "dask", "distributed", "zarr")
     return {name: version(name) for name in packages}
-
-
-@cache
-def code_digest(part: str = "") -> str:
-    """Of xsurvey's code and tables, or of one pipeline's, such as `spectra`."""
-    import xsurvey_kernels
-
-    digest = hashlib.sha256()
-    for package in (Path(__file__).parents[1], Path(xsurvey_kernels.__file__).parent):
-        for path in sorted(path for kind in ("py", "npz", "json") for path in (package / part).rglob(f"*.{kind}")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def release() -> str:
-    """Tells apart any two checkouts, whose results should not be mixed in one store."""
-    return f"{software_versions()['xsurvey']}+{code_digest()[:8]}"

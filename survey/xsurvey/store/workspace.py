@@ -14,8 +14,8 @@ from typing import Any
 
 from xsurvey.errors import XsurveyError
 from xsurvey.store import zarr_store
+from xsurvey.store.code_digest import release
 from xsurvey.store.ledger import FINISH, FOLDER, SCRATCH, Ledger, Mark
-from xsurvey.store.provenance import release
 
 
 class NothingToDo(Exception):

@@ -13,8 +13,8 @@ from safetensors.numpy import load_file
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.progress import Progress
+from xsurvey.store.code_digest import release
 from xsurvey.store.output import check_replaceable, staged
-from xsurvey.store.provenance import release
 from xsurvey.store.weights import is_weights, read_record, write_weights
 from xsurvey_kernels.spectra.training import Training
 

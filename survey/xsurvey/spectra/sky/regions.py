@@ -15,10 +15,10 @@ from xsurvey.errors import XsurveyError
 from xsurvey.spectra.sky.field import Field
 from xsurvey.spectra.sky.options import numbers
 from xsurvey.store.provenance import InputFile
+from xsurvey.store.text_file import read_text
 
 FRAMES = {"physical", "detector", "image", "icrs", "fk5", "j2000", "fk4", "b1950", "galactic", "ecliptic"}
 MARKS = re.compile(r"\b(point|line|text|vector|ruler|compass|projection|global|composite)\b")  # with no inside
-MAX_FILE_BYTES = 16 * 1024**2
 
 Angles = tuple[float, float] | None  # of a sector, in degrees from the x axis, or from west through north
 
@@ -32,15 +32,6 @@ class Region:
     name: str | None = None  # shapes of one name make one bin
     is_excluded: bool = False
     angles: Angles = None
-
-
-def read_text(path: Path) -> str:
-    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-        raise XsurveyError(f"{path}: is not a text file of under {MAX_FILE_BYTES // 1024**2} MB; check the path")
-    text = path.read_text("utf-8-sig", errors="replace")
-    if "\0" in text or text.startswith("SIMPLE  ="):
-        raise XsurveyError(f"{path}: is not UTF-8 text; save it as that")
-    return text
 
 
 def read_regions(given: Sequence[InputFile | tuple[int, ...]]) -> list[Region]:

@@ -14,8 +14,8 @@ from xsurvey.spectra import ogip
 from xsurvey.spectra.response import ResponseFiles
 from xsurvey.spectra.settings import check_exposure
 from xsurvey.spectra.sky.options import numbers
-from xsurvey.spectra.sky.regions import read_text
 from xsurvey.store.provenance import InputFile
+from xsurvey.store.text_file import read_text
 
 COLUMNS = ("pixel", "bin", "rmf", "arf", "exposure", "background")
 
