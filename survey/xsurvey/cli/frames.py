@@ -33,6 +33,9 @@ def filter_command(
     max_loss: Annotated[float, Option(metavar="F", help="Share of true X-rays that `keep` may cost.")] = MAX_LOSS,
     gain: Annotated[float | None, Option(metavar="EV_PER_ADU", help="For frames that are not in keV or eV.")] = None,
     dark: Annotated[list[Path] | None, Option(help="Dark frames. Default: take the pedestal from the data.")] = None,
+    background: Annotated[
+        Path | None, Option(help="Event store of closed frames, to measure the background that a track stands for.")
+    ] = None,
     mode: Annotated[str | None, Option(help="Of the cascade: conservative (the default) or aggressive.")] = None,
     network: Annotated[Path | None, Option(help="Weights from `train`. Default: those built in.")] = None,
     event_threshold: Annotated[float | None, Option(metavar="KEV", help="Default: 0.1, or 6 times the noise.")] = None,
@@ -60,7 +63,7 @@ def filter_command(
     job = events_job(
         inputs, output, method=method, max_loss=max_loss, gain=gain, dark=dark, mode=mode, network=network,
         event_threshold=event_threshold, split_threshold=split_threshold, mip_threshold=mip_threshold, band=band,
-        frame_time=frame_time, shape=shape, gap=gap,
+        frame_time=frame_time, shape=shape, gap=gap, background=background,
     )  # fmt: skip
     summary = run_in_tasks("Filtering", job, workers, cluster, scheduler, scheduler_file, overwrite)
     show_events_summary(output, summary)
@@ -73,6 +76,10 @@ def show_events_summary(store: Path, summary: dict[str, Any]) -> None:
     )
     loss = f"{summary['xray_loss']:.2%} +- {summary['xray_loss_error']:.2%}"
     print(f"  p_cosmic <= {summary['threshold']:.4g} costs {loss} of true X-rays")
+    if summary.get("background_removed"):
+        removed = "{background_removed:.0%} +- {background_removed_error:.0%}".format(**summary)
+        gain = "{exposure_gain:.2f} +- {exposure_gain_error:.2f}".format(**summary)
+        print(f"  it removes {removed} of the particle background: {gain} times the exposure for a faint source")
     if summary.get("frame_time_assumed"):
         print(f"  the input gives no frame time, so {summary['frame_time']:g} s is assumed; see --frame-time")
     if "read_noise_kev" in summary:
@@ -144,6 +151,10 @@ def simulate(
     psf: Annotated[float, Option(metavar="PIXELS", help="Gaussian sigma of point sources.")] = 1.5,
     diffusion: Diffusion = 0.0,
     noise: Noise = 0.0,
+    cti: Annotated[float, Option(metavar="SHARE", help="Of a charge, left as a trail by each row's transfer.")] = 0.0,
+    flare: Annotated[
+        list[str] | None, Option(metavar="FIRST,END,FACTOR", help="Frames in which the particle rate is multiplied.")
+    ] = None,
     gain: Annotated[float | None, Option(metavar="EV_PER_ADU", help="Write dense frames in ADU, not pixels.")] = None,
     hot_pixels: Annotated[int, Option(help="In dense frames.")] = 0,
     frame_time: Annotated[float, Option(metavar="S", help="Between frames.")] = FRAME_TIME,
@@ -159,18 +170,20 @@ def simulate(
     run_whole(
         "Simulating", simulate_frames, cluster, scheduler, scheduler_file, output=output, frames=frames,
         library=library, plane=plane, particle_rate=particle_rate, xray_rate=xray_rate, energies=energies,
-        sources=[_source(text) for text in source or ()], psf=psf, diffusion=diffusion, noise=noise, gain=gain,
+        sources=[_triple("--source", text, "X,Y,RATE, as in 256,256,1") for text in source or ()],
+        flares=[_triple("--flare", text, "FIRST,END,FACTOR, as in 2000,3000,20") for text in flare or ()],
+        psf=psf, diffusion=diffusion, noise=noise, cti=cti, gain=gain,
         hot_pixels=hot_pixels, frame_time=frame_time, seed=seed, overwrite=overwrite,
     )  # fmt: skip
     print(f"Wrote {output}")
 
 
-def _source(text: str) -> tuple[float, float, float]:
+def _triple(option: str, text: str, form: str) -> tuple[float, float, float]:
     try:
-        x, y, rate = map(float, text.split(","))
+        first, second, third = map(float, text.split(","))
     except ValueError:
-        raise XsurveyError(f"--source {text}: write X,Y,RATE, as in 256,256,1") from None
-    return x, y, rate
+        raise XsurveyError(f"{option} {text}: write {form}") from None
+    return first, second, third
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """Detector frames in, a store of graded and filtered events out."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import partial
@@ -11,7 +11,8 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.detector.settings import FRAME_TIME, MAX_LOSS, PathArgument, Thresholds, check_range, listed
-from xsurvey.frames.filtering.plan import EVENT_VARIABLES, KIND, Chunk, Filtering, Partition
+from xsurvey.frames.filtering.plan import EVENT_VARIABLES, Bands, Chunk, Filtering, Partition
+from xsurvey.frames.filtering.prior import ParticleYield
 from xsurvey.frames.filters.methods import Method
 from xsurvey.frames.inputs.arrays import PixelList
 from xsurvey.frames.inputs.dense import LISTED
@@ -23,6 +24,7 @@ from xsurvey.runtime.job import Job, Stage, Stages, Task
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
 from xsurvey.store import zarr_store
+from xsurvey.store.event_store import KIND
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.workspace import Workspace
 
@@ -33,9 +35,8 @@ if TYPE_CHECKING:
 WORKER = "xsurvey.frames.filtering.worker"
 PARTITION_ROWS = 2**19
 LEAST_CHUNK, MOST_CHUNK, CHUNKS = 2**20, 2**22, 128
-# Of each kind. The fewest measure a 2% loss to 0.06 points, or 0.1 for the slower cascade.
-FEWEST_PROBES, FEWEST_CASCADE_PROBES, MOST_PROBES = 50_000, 20_000, 1_000_000
-VALID_A_TRACK = 0.015  # valid events that particles make for each track, in our Geant4 libraries
+# The fewest measure a 2% loss to 0.05 points, or 0.08 for the slower cascade.
+FEWEST_PROBES, FEWEST_CASCADE_PROBES, MOST_PROBES = 100_000, 40_000, 2_000_000
 
 
 def filter_frames(
@@ -61,6 +62,8 @@ def filter_frames(
         The share of true X-rays that `keep` may cost; 0.02 by default.
     gain, dark
         For dense frames: eV in one ADU, and dark frames. Without darks the pedestal comes from the data.
+    background
+        An event store of closed frames, which measures how much background each particle track stands for.
     mode, network
         "conservative" or "aggressive", for the cascade; weights from `train_filter`.
     event_threshold, split_threshold, mip_threshold, band
@@ -91,6 +94,7 @@ def events_job(
     max_loss: float = MAX_LOSS,
     gain: float | None = None,
     dark: PathArgument | Sequence[PathArgument] | None = None,
+    background: PathArgument | None = None,
     mode: str | None = None,
     network: PathArgument | None = None,
     event_threshold: float | None = None,
@@ -133,11 +137,14 @@ def events_job(
             "shape": layout.shape,
             "gap": layout.gap,
         }
+        closed = None if background is None else InputFile.at(background)
+        particle_yield = ParticleYield.measured(closed, cuts | detector, files)
         workspace.begin({
             "settings": {"method": chosen.name, "mode": chosen.mode, "max_loss": max_loss, **cuts, **detector},
             "inputs": [file.record() for file in files],
             "darks": [file.record() for file in dark_files],
             "network": chosen.weights.record() if chosen.weights else None,
+            **({"background": closed.record()} if closed else {}),
         })  # fmt: skip
         intake = yield from steps
         filtering = Filtering(
@@ -150,6 +157,7 @@ def events_job(
             intake.frame_time or FRAME_TIME,
             intake.own_times,
             not is_list,
+            particle_yield,
         )
         summary = yield from _filter(filtering, intake)
         # The input's epoch holds only for the input's own times.
@@ -178,12 +186,15 @@ def _files(paths: PathArgument | Sequence[PathArgument]) -> list[InputFile]:
 def _filter(filtering: Filtering, intake: Intake) -> Stages:
     found = yield Stage("events", _partition_tasks(filtering, intake))
     total = {name: sum(result[name] for result in found) for name in ("events", "valid", "tracks")}
-    prior = float(np.clip(VALID_A_TRACK * (total["tracks"] + 1) / (total["valid"] + 1), 1e-6, 0.95))
+    prior = filtering.particle_yield.share(total["tracks"], total["valid"])
     everything = [f"events/{number}" for number in range(len(found))]
     (calibration,) = yield Stage(
         "calibrate", [Task(f"{WORKER}:calibrate", (filtering, len(found), prior, intake.good_times), 0, everything)]
     )
-    kept = yield from _pack(filtering, [result["events"] for result in found], prior, calibration["threshold"])
+    bands = Bands(*calibration["bands"])
+    packed = yield Stage("pack", _pack_tasks(filtering, [result["events"] for result in found], prior, bands.cuts))
+    tallied = (filtering, bands, [result["in_bands"] for result in packed], total["tracks"])
+    (rejection,) = yield Stage("rejection", [Task(f"{WORKER}:measure_rejection", tallied)])
     hot = sorted({pixel for result in found for pixel in result["hot"]})
     return {
         "method": filtering.method.label,
@@ -194,9 +205,11 @@ def _filter(filtering: Filtering, intake: Intake) -> Stages:
         "exposure": intake.exposure,
         "thresholds_kev": asdict(filtering.thresholds),
         **{f"n_{name}": count for name, count in total.items()},
-        "n_kept": kept,
+        "n_kept": sum(result["kept"] for result in packed),
         "particle_share": prior,
-        **calibration,
+        "valid_per_track": filtering.particle_yield.valid_per_track,
+        **{name: value for name, value in calibration.items() if name != "bands"},
+        **rejection,
         **intake.notes,
         "n_hot_pixels": max([len(hot), *(result["n_hot"] for result in found)]),
         "hot_pixels": [list(divmod(pixel, filtering.layout.width))[::-1] for pixel in hot[:LISTED]],
@@ -211,8 +224,8 @@ def _partition_tasks(filtering: Filtering, intake: Intake) -> list[Task]:
     shares = partition(intake.sources, intake.blocks, 2 * size if is_small else size)
     rows = sum(share.rows for share in shares)
     # Probing a few frames over and over soon tells nothing new.
-    fewest = min(FEWEST_CASCADE_PROBES if is_cascade else FEWEST_PROBES, 5000 + 20 * intake.frames)
-    probes, tasks = min(max(rows // 100, fewest), MOST_PROBES), []
+    fewest = min(FEWEST_CASCADE_PROBES if is_cascade else FEWEST_PROBES, 10_000 + 40 * intake.frames)
+    probes, tasks = min(max(rows // 50, fewest), MOST_PROBES), []
     for number, share in enumerate(shares):
         part = Partition(filtering, number, share, -(-probes * share.rows // rows))
         needs = [f"{intake.made_by}/{source}" for source in share.sources] if intake.made_by else []
@@ -221,7 +234,7 @@ def _partition_tasks(filtering: Filtering, intake: Intake) -> list[Task]:
     return tasks
 
 
-def _pack(filtering: Filtering, counts: list[int], prior: float, threshold: float) -> Generator[Stage, list[Any], int]:
+def _pack_tasks(filtering: Filtering, counts: list[int], prior: float, cuts: list[float]) -> list[Task]:
     """Partitions end anywhere, but each chunk of the store must have one writer."""
     starts = np.cumsum([0, *counts]).tolist()
     size = min(max(starts[-1] // CHUNKS, LEAST_CHUNK), MOST_CHUNK, max(starts[-1], 1))
@@ -234,5 +247,5 @@ def _pack(filtering: Filtering, counts: list[int], prior: float, threshold: floa
         )
         pieces = tuple((part, max(start - starts[part], 0), start + size - starts[part]) for part in parts)
         needs = [f"events/{part}" for part in parts]
-        tasks.append(Task(f"{WORKER}:pack_events", Chunk(filtering, start, pieces, prior, threshold), 0, needs))
-    return sum((yield Stage("pack", tasks)))
+        tasks.append(Task(f"{WORKER}:pack_events", Chunk(filtering, start, pieces, prior, cuts), 0, needs))
+    return tasks

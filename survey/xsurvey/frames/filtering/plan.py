@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from xsurvey.frames.detector.pixels import Layout
 from xsurvey.frames.detector.settings import Thresholds
+from xsurvey.frames.filtering.prior import ParticleYield
 from xsurvey.frames.filters.methods import Method
 from xsurvey.frames.inputs.scan import Share
 from xsurvey.store.zarr_store import Variable
 
-KIND = "events"
 EVENT_VARIABLES = {
     "frame": Variable("frame number", dtype="int64"),
     "time": Variable("time of the frame", "s"),
@@ -36,6 +37,7 @@ class Filtering:
     frame_time: float
     own_times: bool  # take times from the input
     find_hot_pixels: bool
+    particle_yield: ParticleYield
 
     def events_file(self, partition: int) -> Path:
         return self.scratch / f"events-{partition}.npy"
@@ -52,10 +54,19 @@ class Partition:
     probes: int
 
 
+class Bands(NamedTuple):
+    """The ranges of `p_cosmic` between thresholds, rising. In lists, since they travel as JSON."""
+
+    cuts: list[float]  # the store's own threshold, and then those for other losses
+    xrays: list[float]  # the share in each band
+    variance: list[float]  # of that
+    log_ratio: list[float]  # of the mean likelihood ratio
+
+
 @dataclass(frozen=True)
 class Chunk:
     filtering: Filtering
     start: int
     pieces: tuple[tuple[int, int, int], ...]  # partition, first row, end
     prior: float
-    threshold: float
+    cuts: list[float]  # the threshold, and then those for other losses

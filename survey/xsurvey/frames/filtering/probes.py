@@ -1,79 +1,134 @@
 """Measures what a method does to true X-rays, by adding some to copies of the observation's own frames.
 
 X-rays arrive independently, so the company that one really has is that of any other frame of about the same
-time. Followers are real events moved to such a frame, and so have the sources' positions, spectra and crowding.
-The other probes lie evenly over the sensor, to map the loss where no source is.
+time. Followers are real events moved to such a frame with all their own charge, and so have the sources'
+positions, times, spectra, trails and crowding. The other probes lie evenly over the sensor and the band, to map
+the loss where no source is.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from xsurvey.frames.detector.pixels import Pixels, join, merged, rows_of
+from xsurvey.frames.detector.pixels import Layout, Pixels, join, merged, rows_of, take
 from xsurvey.frames.detector.scene import Rates, Scene
+from xsurvey.frames.filtering.hosts import MAX_REACH, Hosts
 from xsurvey.frames.filters.methods import Scorer
-from xsurvey.frames.filters.windows import ISLAND_X, ISLAND_Y
+from xsurvey.frames.filters.own_charge import cluster_owners
 
-PROBE = np.dtype([("x", "i2"), ("y", "i2"), ("energy", "f4"), ("score", "f4"), ("follows", "?"), ("weight", "f4")])
-NEARBY_FRAMES = 16
-MOST_PIXELS = 1_000_000
-EVENTS_A_PROBE = 16  # a crowded frame takes several probes, which hardly crowd it more
-
-
-def empty_share(scene: Scene, span: int) -> float:
-    """Of the frames that were taken. `scene` numbers only the lit ones, out of `span` frame numbers.
-
-    Some numbers may belong to frames that were never taken, or were dropped. X-rays show when that is so:
-    they are alone in their frames just as often as frames are empty.
-    """
-    things = np.bincount(scene.clusters.frame)
-    alone = things[scene.events.frame[scene.events.valid]] == 1
-    return min(1 - len(things) / span, (alone.sum() + 2 * alone.sum() ** 0.5 + 1) / (len(alone) + 2), 0.9999)
+PROBE = np.dtype([
+    ("x", "i2"), ("y", "i2"), ("time", "f8"), ("energy", "f4"), ("score", "f4"), ("follows", "?"), ("weight", "f4"),
+])  # fmt: skip
+FOLLOWER_SHARE = 0.8
+MAX_PIXELS = 1_000_000
+EVENTS_PER_PROBE = 16  # a crowded frame takes several probes, which hardly crowd it more
+MIN_CELL, MAX_CELLS = 64, 16
 
 
-def run_probes(
-    scene: Scene, rates: Rates, score: Scorer, empty: float, count: int, random: np.random.Generator
-) -> np.ndarray:
-    """Up to `count` probes of each kind; those that land on something else are lost to pile-up, not to the filter."""
-    events, layout, (lowest, highest) = scene.events, scene.layout, scene.thresholds.band
-    frames, valid = int(scene.pixels.frame[-1]) + 1, np.flatnonzero(events.valid)
-    donors = np.resize(random.permutation(valid), count) if len(valid) and frames > 1 else valid[:0]
-    energy = np.exp(random.uniform(np.log(max(lowest, scene.thresholds.event, 1e-3)), np.log(highest), count))
-    islands = np.concatenate([scene.islands(donors), np.outer(energy, np.arange(9) == 4).astype("f4")])
-    x = np.concatenate([events.x[donors], random.integers(layout.width, size=count)])
-    y = np.concatenate([events.y[donors], random.integers(layout.height, size=count)])
-    near = np.tile(events.frame[donors], 2) if len(donors) else random.integers(frames, size=count)
-    reach = max(min(NEARBY_FRAMES, frames - 1), 1)
-    host = (near + random.integers(1, reach + 1, len(x)) * random.choice([-1, 1], len(x))) % frames
-    host[random.random(len(x)) < empty] = frames
+class Trial(NamedTuple):
+    """Copies of frames with probes in them."""
 
-    probe, copy, copied = _copies(scene, host, frames, random)
+    scene: Scene
+    events: np.ndarray  # the probes among its events
+    probes: np.ndarray  # as yet without times or scores
+    frame: np.ndarray  # for each probe, the observation's lit frame nearest its host
+
+
+def cell_side(layout: Layout) -> int:
+    """Of the cells of the efficiency map."""
+    return max(MIN_CELL, -(-max(layout.shape) // MAX_CELLS))
+
+
+def run_probes(hosts: Hosts, *, times: np.ndarray, rates: Rates, score: Scorer, count: int) -> np.ndarray:
+    """Up to `count` probes, scored. `times` are those of the lit frames."""
+    trial = plant_probes(hosts, count)
+    trial.probes["time"], trial.probes["score"] = times[trial.frame], score(trial.scene, rates, trial.events)
+    return trial.probes
+
+
+def plant_probes(hosts: Hosts, count: int) -> Trial:
+    """Each follower's `weight` is the number of real events that it stands for."""
+    scene, random = hosts.scene, hosts.random
+    donors, weight = _donors(scene, round(FOLLOWER_SHARE * count), random)
+    even = _even_probes(scene, count - len(donors), random)
+    peaks = join([take(scene.pixels, scene.events.pixel[donors]), even])
+    host, when = hosts.near(peaks.frame, peaks.x, peaks.y)
+
+    probe, copy, copied = _copies(scene, host, hosts.empty, random)
     frame, row = rows_of(scene.pixels.frame, copied)
-    x, y, islands = x[probe], y[probe], islands[probe]
-    which, member = np.nonzero(islands)
-    added = Pixels(copy[which], x[which] + ISLAND_X[member], y[which] + ISLAND_Y[member], islands[which, member])
-    pixels, new_row = merged(join([Pixels(frame, *(column[row] for column in scene.pixels[1:])), added]), layout)
-    trial = Scene(pixels, layout, scene.thresholds)
+    follows = probe < len(donors)
+    which, rest = _rest_of_charge(scene, donors[probe[follows]])
+    parts = [
+        take(peaks, probe)._replace(frame=copy),
+        take(scene.pixels, rest)._replace(frame=copy[follows][which]),
+        take(scene.pixels, row)._replace(frame=frame),
+    ]
+    pixels, new_row = merged(join(parts), scene.layout)
+    trial = Scene(pixels, scene.layout, scene.thresholds)
 
     event_at = np.full(len(pixels.x), -1)
     event_at[trial.events.pixel[trial.events.valid]] = np.flatnonzero(trial.events.valid)
-    found = event_at[new_row[len(row) :][member == 4]]
-    survived = found >= 0
-    probes = np.zeros(int(survived.sum()), PROBE)
-    probes["x"], probes["y"], probes["energy"] = x[survived], y[survived], islands[survived].sum(axis=1)
-    probes["score"], probes["follows"] = score(trial, rates, found[survived]), probe[survived] < len(donors)
-    for kind in (probes["follows"], ~probes["follows"]):
-        probes["weight"][kind] = max(len(valid), 1) / max(kind.sum(), 1)
-    return probes
+    found = event_at[new_row[: len(probe)]]
+    probe, found = probe[found >= 0], found[found >= 0]
+    probes = np.zeros(len(probe), PROBE)
+    probes["x"], probes["y"], probes["energy"] = peaks.x[probe], peaks.y[probe], trial.events.energy[found]
+    probes["follows"] = follows = probe < len(donors)
+    probes["weight"] = np.append(weight, np.ones(len(even.x)))[probe]
+    for kind in (follows, ~follows):
+        probes["weight"][kind] *= max(scene.events.valid.sum(), 1) / max(probes["weight"][kind].sum(), 1e-9)
+    return Trial(trial, found, probes, when[probe])
 
 
-def _copies(scene: Scene, host: np.ndarray, frames: int, random: np.random.Generator) -> tuple[np.ndarray, ...]:
+def _donors(scene: Scene, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Valid events, with their weights: faint cells and flares get more than their share, to be measured too."""
+    events, side = scene.events, cell_side(scene.layout)
+    valid, frames = np.flatnonzero(events.valid), int(scene.pixels.frame[-1]) + 1
+    if not len(valid):
+        return valid, np.zeros(0)
+    cell = events.y[valid] // side * MAX_CELLS + events.x[valid] // side
+    tracks_before = np.searchsorted(scene.clusters.frame[scene.is_track], np.arange(-MAX_REACH, frames + MAX_REACH + 1))
+    tracks_near = tracks_before[2 * MAX_REACH + 1 :] - tracks_before[:frames]
+    rarity, activity = 1 / (np.bincount(cell)[cell] + 10), tracks_near[events.frame[valid]] + 10
+    chance = 2 + rarity / rarity.mean() + activity / activity.mean()
+    cumulative = np.cumsum(chance)
+    chosen = np.searchsorted(cumulative, (np.arange(count) + random.random()) / count * cumulative[-1])
+    return valid[chosen], 1 / chance[chosen]
+
+
+def _even_probes(scene: Scene, count: int, random: np.random.Generator) -> Pixels:
+    """Single pixels, at the times of the valid events."""
+    (lowest, highest), layout = scene.thresholds.band, scene.layout
+    frames = scene.events.frame[scene.events.valid] if scene.events.valid.any() else np.unique(scene.pixels.frame)
+    energy = np.exp(random.uniform(np.log(max(lowest, scene.thresholds.event, 1e-3)), np.log(highest), count))
+    x, y = (random.integers(side, size=count) for side in (layout.width, layout.height))
+    return Pixels(np.sort(random.choice(frames, count)), x, y, energy.astype(np.float32))
+
+
+def _rest_of_charge(scene: Scene, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels of the events' islands and trails, but for their peaks; each after its position in `events`."""
+    owners = cluster_owners(scene)
+    is_wanted = np.zeros(len(scene.events.x) + 1, bool)
+    is_wanted[events] = True
+    owned = np.flatnonzero(is_wanted[owners][scene.label])
+    owned = owned[np.argsort(owners[scene.label[owned]], kind="stable")]
+    which, position = rows_of(owners[scene.label[owned]], events)
+    # An event that touches another owns no cluster.
+    peak = scene.events.pixel[events]
+    members = np.where((owners[scene.label[peak]] != events)[:, None], scene.members[peak], -1)
+    joined, member = np.nonzero(members >= 0)
+    which, rows = np.append(which, joined), np.append(owned[position], members[joined, member])
+    return which[rows != peak[which]], rows[rows != peak[which]]
+
+
+def _copies(scene: Scene, host: np.ndarray, empty: int, random: np.random.Generator) -> tuple[np.ndarray, ...]:
     """The probes that there is room for, the copy that each goes in, and the frame that each copy is of."""
-    order = random.permutation(len(host))
+    order = random.permutation(np.flatnonzero(host >= 0))
     order = order[np.argsort(host[order], kind="stable")]
     host = host[order]
-    room = np.maximum(np.bincount(scene.events.frame, minlength=frames + 1) // EVENTS_A_PROBE, 1)
+    room = np.maximum(np.bincount(scene.events.frame, minlength=empty + 1) // EVENTS_PER_PROBE, 1)
     opens = (np.arange(len(host)) - np.searchsorted(host, host)) % room[host] == 0
     number = random.permutation(int(opens.sum()))
     copy, copied = number[np.cumsum(opens) - 1], host[opens][np.argsort(number)]
-    sizes = np.bincount(scene.pixels.frame, minlength=frames + 1)[copied]
-    fit = max(int(np.searchsorted(np.cumsum(sizes), max(MOST_PIXELS, 2 * len(scene.pixels.x)))), 1)
+    sizes = np.bincount(scene.pixels.frame, minlength=empty + 1)[copied]
+    fit = max(int(np.searchsorted(np.cumsum(sizes), max(MAX_PIXELS, 2 * len(scene.pixels.x)))), 1)
     return order[copy < fit], copy[copy < fit], copied[:fit]

@@ -4,18 +4,21 @@ import numpy as np
 
 from xsurvey.frames.detector.pixels import take
 from xsurvey.frames.detector.scene import Rates, Scene
-from xsurvey.frames.filtering.efficiency import probability, write_efficiency
-from xsurvey.frames.filtering.plan import EVENT_VARIABLES, GOOD_TIMES, Chunk, Filtering, Partition
-from xsurvey.frames.filtering.probes import PROBE, empty_share, run_probes
+from xsurvey.frames.filtering.efficiency import Calibration, write_efficiency, write_tables
+from xsurvey.frames.filtering.hosts import Hosts, empty_share
+from xsurvey.frames.filtering.plan import EVENT_VARIABLES, GOOD_TIMES, Bands, Chunk, Filtering, Partition
+from xsurvey.frames.filtering.probes import PROBE, run_probes
+from xsurvey.frames.filtering.rejection import bands_of, count_in_bands, count_tracks, estimate_rejection
 from xsurvey.frames.filters.methods import scorer
 from xsurvey.frames.inputs.dense import LISTED, hot_pixels, threshold_frames
 from xsurvey.frames.inputs.scan import read_share
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.job import Done
+from xsurvey.store.event_store import is_kept, probability
 from xsurvey.store.zarr_store import add_variables, write_region
 
 # Thresholding is named here too, so that workers load JAX while their cluster starts.
-__all__ = ["calibrate", "find_events", "pack_events", "threshold_frames"]
+__all__ = ["calibrate", "find_events", "measure_rejection", "pack_events", "threshold_frames"]
 
 _MEASURED = {name: variable.dtype for name, variable in EVENT_VARIABLES.items() if name not in ("p_cosmic", "keep")}
 EVENT = np.dtype([*_MEASURED.items(), ("score", "f4")])
@@ -36,9 +39,10 @@ def find_events(partition: Partition) -> Done:
         for name in ("x", "y", "energy", "grade", "pattern", "valid"):
             events[name] = getattr(scene.events, name)
         events["frame"] = number[row]
-        events["time"] = time[row] if filtering.own_times and time is not None else number[row] * filtering.frame_time
-        events["score"], probes = _scores(scene, partition)
-        tracks = int(scene.is_track.sum())
+        first = rows[np.flatnonzero(np.diff(pixels.frame, prepend=-1))]  # of each lit frame
+        times = time[first] if filtering.own_times and time is not None else number[first] * filtering.frame_time
+        events["time"] = times[scene.events.frame]
+        events["score"], probes, tracks = _scores(scene, partition, numbers=number[first], times=times)
     files = [filtering.events_file(partition.number), filtering.probes_file(partition.number)]
     np.save(files[0], events)
     np.save(files[1], probes)
@@ -46,31 +50,33 @@ def find_events(partition: Partition) -> Done:
     return Done({**counts, "hot": hot[:LISTED].tolist(), "n_hot": len(hot)}, files)
 
 
-def _scores(scene: Scene, partition: Partition) -> tuple[np.ndarray, np.ndarray]:
-    method, share, events = partition.filtering.method, partition.share, scene.events
+def _scores(
+    scene: Scene, partition: Partition, *, numbers: np.ndarray, times: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The events' scores, the probes, and the number of particle tracks."""
+    filtering, share, events = partition.filtering, partition.share, scene.events
+    particle_share = filtering.particle_yield.share(int(scene.is_track.sum()), int(events.valid.sum()))
+    frames = len(numbers) / (1 - empty_share(scene, share.last - share.first + 1, particle_share))
+    rates, score = Rates.of(scene, frames), scorer(filtering.method)
     # An invalid event that is part of a track needs no network to judge it.
     doubtful = np.flatnonzero(events.valid | ~scene.is_track[scene.label[events.pixel]])
-    scores = np.full(len(events.x), np.inf, np.float32)
-    if method.name == "grade":
-        scores[doubtful] = 0
-        return scores, np.zeros(0, PROBE)
-    empty = empty_share(scene, share.last - share.first + 1)
-    rates, score = Rates.of(scene, (scene.pixels.frame[-1] + 1) / (1 - empty)), scorer(method)
+    scores, probes = np.full(len(events.x), np.inf, np.float32), np.zeros(0, PROBE)
     scores[doubtful] = score(scene, rates, doubtful)
-    return scores, run_probes(scene, rates, score, empty, partition.probes, np.random.default_rng(partition.number))
+    if filtering.method.name != "grade":
+        hosts = Hosts(scene, numbers, particle_share, np.random.default_rng(partition.number))
+        probes = run_probes(hosts, times=times, rates=rates, score=score, count=partition.probes)
+    return scores, probes, count_tracks(scene, rates, frames)
 
 
 def calibrate(argument: tuple[Filtering, int, float, np.ndarray]) -> Done:
     filtering, partitions, prior, good_times = argument
     probes = np.concatenate([np.zeros(0, PROBE), *(np.load(filtering.probes_file(part)) for part in range(partitions))])
-    store, exact = filtering.store, filtering.method.name == "grade" or not len(probes)
-    summary, files = write_efficiency(
-        store, probes, prior, filtering.max_loss, filtering.layout, filtering.thresholds, exact
-    )
+    store, calibration = filtering.store, Calibration(probes, prior, filtering.max_loss)
+    summary, files = write_efficiency(filtering, calibration, good_times)
     if len(good_times):
         add_variables(store, GOOD_TIMES, {"gti": len(good_times)}, (len(good_times),))
         files += write_region(store, (), dict(zip(GOOD_TIMES, good_times.T, strict=True)))
-    return Done(summary, files)
+    return Done({**summary, "bands": bands_of(calibration)}, files)
 
 
 def pack_events(chunk: Chunk) -> Done:
@@ -78,6 +84,18 @@ def pack_events(chunk: Chunk) -> Done:
     parts = [np.load(filtering.events_file(part), mmap_mode="r")[start:stop] for part, start, stop in chunk.pieces]
     columns = {name: np.concatenate([part[name] for part in parts]) for name in (*_MEASURED, "score")}
     columns["p_cosmic"] = probability(columns.pop("score"), chunk.prior)
-    columns["keep"] = columns["valid"] & (columns["p_cosmic"] <= np.float32(chunk.threshold))
+    columns["keep"] = is_kept(columns, chunk.cuts[0])
     files = write_region(filtering.store, (slice(chunk.start, chunk.start + len(columns["keep"])),), columns)
-    return Done(int(columns["keep"].sum()), files)
+    in_bands = count_in_bands(columns["p_cosmic"][columns["valid"]], chunk.cuts)
+    return Done({"kept": int(columns["keep"].sum()), "in_bands": in_bands.tolist()}, files)
+
+
+def measure_rejection(argument: tuple[Filtering, Bands, list[list[int]], int]) -> Done:
+    filtering, bands, in_bands, tracks = argument
+    summary, tables = estimate_rejection(
+        bands,
+        np.reshape(in_bands, (-1, len(bands.xrays))).sum(axis=0),
+        background=filtering.particle_yield.events(tracks),
+        background_error=filtering.particle_yield.relative_error,
+    )
+    return Done(summary, write_tables(filtering.store, tables))

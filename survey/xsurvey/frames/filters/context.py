@@ -9,6 +9,7 @@ from xsurvey.frames.detector.nearby import Points, nearest
 from xsurvey.frames.detector.pixels import take
 from xsurvey.frames.detector.scene import Rates, Scene
 from xsurvey.frames.filters.networks import Compiled
+from xsurvey.frames.filters.own_charge import cluster_owners
 from xsurvey_kernels.frames.context import ContextNetwork, Neighbours
 
 NEIGHBOURS = 24  # of tracks, and again of soft clusters; only a crowded frame has more
@@ -23,13 +24,13 @@ def neighbours(scene: Scene, rates: Rates, events: np.ndarray) -> Iterator[tuple
     centres = Points(clusters.frame, clusters.x, clusters.y)
     kinds = [(rows, take(centres, rows)) for rows in map(np.flatnonzero, (scene.is_track, scene.is_soft))]
     weight = (np.where(scene.is_track, 1, rates.particle_share) / rates.crowding(scene)).astype(np.float32)
-    points, own = Points(scene.events.frame[events], *scene.true_position(events)), scene.own_cluster(events)
+    points, belongs_to = Points(scene.events.frame[events], *scene.true_position(events)), cluster_owners(scene)
     for start in range(0, len(events), EVENTS_AT_ONCE):
         batch = take(points, slice(start, start + EVENTS_AT_ONCE))
         found = [(nearest(batch, places, NEIGHBOURS), rows) for rows, places in kinds]
         owner, other = np.hstack([(start + owner, rows[row]) for (owner, row), rows in found])
         order = np.argsort(owner, kind="stable")
-        order = order[other[order] != own[owner[order]]]
+        order = order[belongs_to[other[order]] != events[owner[order]]]
         owner, other = owner[order], other[order]
         near = take(clusters, other)
         dx, dy = points.x[owner].astype(np.float32) - near.x, points.y[owner].astype(np.float32) - near.y

@@ -14,12 +14,19 @@ from xsurvey.frames.simulation.library import Library
 XRAY = -1
 KEV_AN_ELECTRON = 3.65e-3
 MOST_A_FRAME = 10_000
+TRAIL_ROWS, RELEASE_ROWS = 12, 1.5  # how far trapped charge is followed, and its e-folding distance
 
 
 class Source(NamedTuple):
     x: float
     y: float
     rate: float  # photons a frame
+
+
+class Flare(NamedTuple):
+    first: int  # frame
+    stop: int
+    factor: float  # on the particle rate
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class Conditions:
     psf: float = 1.5  # Gaussian sigma, pixels
     diffusion: float = 0.0  # Gaussian sigma of a charge cloud, pixels
     noise: float = 0.0  # electrons
+    cti: float = 0.0  # the share of a charge that each transfer towards row 0 leaves behind
+    flares: tuple[Flare, ...] = ()
 
     def checked(self, layout: Layout) -> "Conditions":
         check_range("--particle-rate", self.particle_rate, 0, MOST_A_FRAME)
@@ -42,6 +51,10 @@ class Conditions:
         check_range("--psf", self.psf, 0)
         check_range("--diffusion", self.diffusion, 0, 0.5)
         check_range("--noise", self.noise, 0, 1000)
+        check_range("--cti", self.cti, 0, 0.01)
+        for first, stop, factor in self.flares:
+            check_range("--flare", first, 0, stop)
+            check_range("--flare factor", factor, 0, MOST_A_FRAME / max(self.particle_rate, 1))
         for x, y, rate in self.sources:
             check_range("--source rate", rate, 0, MOST_A_FRAME)
             if not (0 <= x < layout.width and 0 <= y < layout.height):
@@ -49,9 +62,16 @@ class Conditions:
         return self
 
     def pixels_a_frame(self, library: Library) -> float:
-        particles = self.particle_rate * library.for_one_a_quadrant * len(library.x) / len(library)
+        peak_rate = self.particle_rate * max([1, *(flare.factor for flare in self.flares)])
+        particles = peak_rate * library.for_one_a_quadrant * len(library.x) / len(library)
         xrays = self.xray_rate * (4 if library.layout.gap else 1) + sum(source.rate for source in self.sources)
-        return 1 + particles + xrays
+        return (1 + particles + xrays) * (TRAIL_ROWS if self.cti else 1)
+
+    def particle_rates(self, frames: np.ndarray) -> np.ndarray:
+        rates = np.full(len(frames), float(self.particle_rate))
+        for first, stop, factor in self.flares:
+            rates[(frames >= first) & (frames < stop)] = self.particle_rate * factor
+        return rates
 
 
 class Exposure(NamedTuple):
@@ -68,10 +88,12 @@ def expose(
     random: np.random.Generator,
     threshold: float,
     planted: np.ndarray | None = None,
+    first_frame: int = 0,
 ) -> Exposure:
     """`planted` names one more particle for each frame: the way to oversample the rare ones that matter."""
     layout = library.layout
-    in_frame = _arrivals(conditions.particle_rate * library.for_one_a_quadrant, frames, random)
+    rates = conditions.particle_rates(first_frame + np.arange(frames))
+    in_frame = _arrivals(rates * library.for_one_a_quadrant, frames, random)
     particles = random.integers(len(library), size=len(in_frame))
     if planted is not None:
         particles, in_frame = np.concatenate([planted, particles]), np.concatenate([np.arange(frames), in_frame])
@@ -79,6 +101,9 @@ def expose(
     charges, origin = join([tracks, photons]), np.concatenate([origin, np.full(len(photons.x), XRAY)])
     if conditions.diffusion:
         charges, parent = _diffused(charges, layout, conditions.diffusion, random)
+        origin = origin[parent]
+    if conditions.cti:
+        charges, parent = _trailed(charges, layout, conditions.cti)
         origin = origin[parent]
     pixels, row = merged(charges, layout)
     largest = np.zeros(len(pixels.x), np.float32)
@@ -91,7 +116,7 @@ def expose(
     return Exposure(take(pixels, lit), main_origin[lit], photons)
 
 
-def _arrivals(rate: float, frames: int, random: np.random.Generator) -> np.ndarray:
+def _arrivals(rate: float | np.ndarray, frames: int, random: np.random.Generator) -> np.ndarray:
     return np.repeat(np.arange(frames), random.poisson(rate, frames))
 
 
@@ -121,3 +146,16 @@ def _diffused(charges: Pixels, layout: Layout, sigma: float, random: np.random.G
     height, width = (side // 2 if layout.gap else side for side in layout.shape)
     same_sensor = (pieces.x // width == source.x // width) & (pieces.y // height == source.y // height)
     return take(pieces, same_sensor), parent[same_sensor]
+
+
+def _trailed(charges: Pixels, layout: Layout, cti: float) -> tuple[Pixels, np.ndarray]:
+    """Each charge less what traps hold back, which they release into the next rows; and each piece's charge."""
+    height = layout.height // 2 if layout.gap else layout.height
+    transfers = charges.y % height
+    held = -np.expm1(transfers * np.log1p(-cti))
+    release = -np.diff(np.exp(-np.arange(TRAIL_ROWS + 1) / RELEASE_ROWS))
+    shares = charges.energy[:, None] * np.column_stack([1 - held, np.outer(held, release)]).astype(np.float32)
+    on_sensor = transfers[:, None] + np.arange(TRAIL_ROWS + 1) < height
+    parent, behind = np.nonzero((shares > KEV_AN_ELECTRON / 2) & on_sensor)
+    source = take(charges, parent)
+    return source._replace(y=source.y + behind, energy=shares[parent, behind]), parent

@@ -13,7 +13,7 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.detector.pixels import Layout
 from xsurvey.frames.detector.settings import FRAME_TIME, PathArgument, Thresholds, check_range
-from xsurvey.frames.simulation.exposure import KEV_AN_ELECTRON, XRAY, Conditions, Exposure, Source, expose
+from xsurvey.frames.simulation.exposure import KEV_AN_ELECTRON, XRAY, Conditions, Exposure, Flare, Source, expose
 from xsurvey.frames.simulation.library import read_library
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.store.output import made_by, staged
@@ -43,6 +43,8 @@ def simulate_frames(
     psf: float = Conditions.psf,
     diffusion: float = 0.0,
     noise: float = 0.0,
+    cti: float = 0.0,
+    flares: Sequence[tuple[int, int, float]] = (),
     gain: float | None = None,
     hot_pixels: int = 0,
     frame_time: float = FRAME_TIME,
@@ -54,6 +56,8 @@ def simulate_frames(
 
     Rates are for one quadrant in one frame. `sources` are (x, y, photons a frame). `psf` and `diffusion` are
     Gaussian sigmas in pixels, and `noise` is in electrons. With a `gain`, in eV an ADU, the frames are dense.
+    `cti` is the share of a charge that each transfer towards row 0 leaves behind, as a trail. `flares` are
+    (first frame, end frame, factor on the particle rate).
     """
     check_range("--frames", frames, 1, MOST_FRAMES)
     check_range("--gain", gain, 1e-3)
@@ -65,8 +69,17 @@ def simulate_frames(
     check_range("--hot-pixels", hot_pixels, 0, layout.area // 10)
     if hot_pixels and gain is None:
         raise XsurveyError("--hot-pixels belong to dense frames; give --gain too")
-    points = tuple(Source(*source) for source in sources)
-    conditions = Conditions(particle_rate, xray_rate, energies, points, psf, diffusion, noise).checked(layout)
+    conditions = Conditions(
+        particle_rate=particle_rate,
+        xray_rate=xray_rate,
+        energies=energies,
+        sources=tuple(Source(*source) for source in sources),
+        psf=psf,
+        diffusion=diffusion,
+        noise=noise,
+        cti=cti,
+        flares=tuple(Flare(*flare) for flare in flares),
+    ).checked(layout)
     random = np.random.default_rng(seed)
     camera = None if gain is None else _Camera(layout, gain, noise, hot_pixels, random)
     step = max(BLOCK_PIXELS // layout.area if camera else int(BLOCK_ROWS / conditions.pixels_a_frame(particles)), 1)
@@ -76,7 +89,7 @@ def simulate_frames(
         charges = replace(conditions, noise=0) if camera else conditions
         for start in range(0, frames, step):
             count = min(step, frames - start)
-            exposure = expose(particles, charges, count, random, 0 if camera else Thresholds.split)
+            exposure = expose(particles, charges, count, random, 0 if camera else Thresholds.split, first_frame=start)
             yield _tables(exposure, start, frame_time) | ({"frames": camera.read(exposure, count)} if camera else {})
             progress(start + count, frames)
 
