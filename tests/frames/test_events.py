@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from scipy.special import ndtr
 
 from frames import brute_force
 from xsurvey.frames.detector.events import BATCH, find_events
@@ -80,3 +81,33 @@ def test_nearest_distance_equals_brute_force_in_quiet_and_crowded_frames(seed, c
     distances = np.hypot(points.x[:, None] - others.x, points.y[:, None] - others.y)
     expected = np.where(points.frame[:, None] == others.frame, distances, np.inf).min(axis=1, initial=np.inf)
     np.testing.assert_allclose(nearest_distance(points, others), expected, rtol=1e-6)
+
+
+def clouds(seed, count, sigma, energy=5.9):
+    """One Gaussian charge cloud in each 15x15 frame, with 12 eV of noise."""
+    random = np.random.default_rng(seed)
+    along_x, along_y = np.diff(ndtr((np.arange(16) - random.uniform(6, 9, (2, count, 1))) / sigma))
+    return (energy * along_y[:, :, None] * along_x[:, None, :] + random.normal(0, 0.012, (count, 15, 15))).astype("f4")
+
+
+@pytest.mark.parametrize("sigma", [0.1, 0.45, 0.7])
+def test_5x5_islands_hold_wide_charge_clouds(sigma):
+    frames = clouds(0, 500, sigma)
+    scene = Scene(sparse(frames), Layout(15, 15), Thresholds(island=5))
+    events, lit = scene.events, np.where(frames > Thresholds.split, frames, 0)
+    sums = ndimage.correlate(lit, np.ones((1, 5, 5)), mode="constant")
+    np.testing.assert_allclose(events.energy, sums[events.frame, events.y, events.x], rtol=1e-5)
+    assert events.valid.sum() >= 495
+    assert np.median(events.energy) == pytest.approx(5.9, rel=0.04)
+    assert (scene.own_cluster(np.flatnonzero(events.valid)) >= 0).mean() > 0.98
+
+
+def test_5x5_islands_reject_pairs_tracks_and_the_border():
+    frames = np.zeros((4, 15, 15), "f4")
+    frames[0, 7, [6, 8]] = 3, 2
+    frames[1, [6, 7], [6, 7]] = 3, 1
+    frames[2, 7, 4:11] = 1, 1.1, 1.2, 1.3, 1.2, 1.1, 1
+    frames[3, 1, 7] = 3
+    events = find_events(sparse(frames), Layout(15, 15), Thresholds(island=5))[0]
+    assert events.pattern.tolist() == [-1] * 5
+    assert not events.valid.any()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xsurvey.frames.detector.islands import CLOUD, energies_at, is_one_cloud, island_offsets, rows_around
 from xsurvey.frames.detector.pixels import Layout, Pixels, join, take
 from xsurvey.frames.detector.settings import Thresholds
 from xsurvey_kernels.frames.islands import Cuts, Islands, reconstruct
@@ -49,7 +50,25 @@ def find_events(pixels: Pixels, layout: Layout, thresholds: Thresholds) -> tuple
     islands = join(parts)
     peak = np.flatnonzero(islands.is_peak)
     columns = (pixels.frame, pixels.x, pixels.y, islands.energy, islands.grade, islands.pattern, islands.valid)
-    return Events(peak, *(np.asarray(column[peak]) for column in columns)), np.asarray(islands.members)
+    events = Events(peak, *(np.asarray(column[peak]) for column in columns))
+    if thresholds.island == 5:
+        events = _widened(events, pixels, layout, thresholds)
+    return events, np.asarray(islands.members)
+
+
+def _widened(events: Events, pixels: Pixels, layout: Layout, thresholds: Thresholds) -> Events:
+    """The same maxima and grades, with the energies and patterns of their 5x5 islands."""
+    x, y = island_offsets(5)
+    islands = energies_at(pixels, rows_around(pixels, layout, (events.frame, events.x, events.y), (x, y)))
+    is_narrow = (events.pattern >= 0) & ~islands[:, np.maximum(abs(x), abs(y)) == 2].any(axis=1)
+    pattern = np.select(
+        [layout.on_border(events.x, events.y, depth=2), is_narrow, is_one_cloud(islands, thresholds.split)],
+        [-1, events.pattern, CLOUD],
+        -1,
+    ).astype(events.pattern.dtype)
+    energy, (lowest, highest) = islands.sum(axis=1), thresholds.band
+    valid = (pattern >= 0) & (energy >= lowest) & (energy <= highest) & (pixels.energy[events.pixel] <= thresholds.mip)
+    return events._replace(energy=energy, pattern=pattern, valid=valid)
 
 
 def padded(values: np.ndarray, length: int, fill: float = 0) -> np.ndarray:

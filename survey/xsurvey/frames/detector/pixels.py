@@ -51,12 +51,12 @@ class Layout:
             return x, y
         return x + self.gap * (x >= self.width // 2), y + self.gap * (y >= self.height // 2)
 
-    def on_border(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def on_border(self, x: np.ndarray, y: np.ndarray, depth: int = 1) -> np.ndarray:
         width, height = self.width, self.height
         if self.gap:
             width, height = width // 2, height // 2
             x, y = x % width, y % height
-        return (x == 0) | (x == width - 1) | (y == 0) | (y == height - 1)
+        return (x < depth) | (x >= width - depth) | (y < depth) | (y >= height - depth)
 
     def keys(self, frame: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Ascending by frame, row and column, with a blank row and column so that nothing wraps round."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from xsurvey.frames.detector.clusters import Clusters, label_clusters, measure_clusters
 from xsurvey.frames.detector.events import find_events
+from xsurvey.frames.detector.islands import island_offsets, rows_around
 from xsurvey.frames.detector.nearby import Points, nearest_distance
 from xsurvey.frames.detector.pixels import QUADRANT, Layout, Pixels, take
 from xsurvey.frames.detector.settings import Thresholds
@@ -50,15 +51,22 @@ class Scene:
         return nearest_distance(centres, take(centres, self.is_track), own_row)
 
     def islands(self, events: np.ndarray) -> np.ndarray:
-        """Energies, (event, 9)."""
+        """Energies of the central 3x3 pixels, (event, 9)."""
         members = self.members[self.events.pixel[events]]
         return np.where(members >= 0, self.pixels.energy[members], np.float32(0))
 
+    def island_rows(self, events: np.ndarray) -> np.ndarray:
+        """(event, pixel): the rows of `pixels` at the `island_offsets` of `thresholds.island`; -1 where unlit."""
+        pixel = self.events.pixel[events]
+        if self.thresholds.island == 3:
+            return self.members[pixel]
+        return rows_around(self.pixels, self.layout, take(self.pixels, pixel), island_offsets(self.thresholds.island))
+
     def own_cluster(self, events: np.ndarray) -> np.ndarray:
         """The cluster that is just this event, or -1 if the event is joined to something more."""
-        pixel = self.events.pixel[events]
-        label = self.label[pixel]
-        return np.where(self.clusters.size[label] == (self.members[pixel] >= 0).sum(axis=1), label, -1)
+        label, rows = self.label[self.events.pixel[events]], self.island_rows(events)
+        joined = (rows >= 0) & (self.label[rows] == label[:, None])
+        return np.where(self.clusters.size[label] == joined.sum(axis=1), label, -1)
 
     def true_position(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.layout.true_position(self.events.x[events], self.events.y[events])

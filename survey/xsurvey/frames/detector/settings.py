@@ -33,16 +33,23 @@ def check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """In keV."""
+    """What makes an event. Energies are in keV."""
 
     event: float = 0.1  # a local maximum must exceed this
     split: float = 0.05  # and any other pixel this
     mip: float = 15.0  # a pixel above this was not lit by an X-ray
     band: tuple[float, float] = (0.2, 15.0)
+    island: int = 3  # the side of the square of pixels that is summed
 
     @classmethod
     def checked(
-        cls, event: float | None, split: float | None, mip: float, band: tuple[float, float], noise: float = 0.0
+        cls,
+        event: float | None,
+        split: float | None,
+        mip: float,
+        band: tuple[float, float],
+        noise: float = 0.0,
+        island: int = 3,
     ) -> "Thresholds":
         """Thresholds that the user left open rise with the read `noise`, so that it makes no events."""
         check_range("--event-threshold", event, 0)
@@ -50,8 +57,9 @@ class Thresholds:
         check_range("--mip-threshold", mip, event or 0)
         check_range("--band", band[0], 0)
         check_range("--band", band[1], band[0] + 1e-3)
+        check_choice("--island", str(island), ("3", "5"))
         if event is None:
             event = max(cls.event, 6 * noise, split or 0)
         if split is None:
             split = min(max(cls.split, 4 * noise), event)
-        return cls(event, split, mip, (band[0], band[1]))
+        return cls(event, split, mip, (band[0], band[1]), island)
