@@ -63,6 +63,7 @@ class _Run:
         except StopIteration as stop:
             summary = stop.value
         self._warn(warnings)
+        self._warn(self.workspace.check_inputs(at_once=True))
         yield {FINISH: self.workspace.sealing(summary, list(self.warnings))}
         self.workspace.publish()
         return self.workspace.marks[FINISH].result
@@ -73,6 +74,7 @@ class _Run:
         self._record()
         self._report()
         yield from self._complete([key for key in keys if key not in self.workspace.marks])
+        self._warn(self.workspace.check_inputs())
         self._warn(message for key in keys for message in self.workspace.marks[key].warnings)
         return [self.workspace.marks[key].result for key in keys]
 
@@ -98,6 +100,7 @@ class _Run:
         """The next tasks; none if the job has ended, well or badly."""
         try:
             if self.failures:
+                self.workspace.check_inputs(at_once=True)  # which would be the cause
                 raise next(iter(self.failures.values()))
             batch = next(self._batches)
         except StopIteration as stop:
@@ -112,6 +115,7 @@ class _Run:
 
     def take(self, key: str, outcome: Mark | Exception) -> None:
         self.waiting.remove(key)
+        self.workspace.watch_inputs()
         if isinstance(outcome, Exception):
             self.failures[key] = outcome
             self._record()

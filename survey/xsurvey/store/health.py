@@ -1,12 +1,12 @@
 """How far a store has got, and whether it is whole."""
 
-import fcntl
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 from xsurvey.errors import XsurveyError
 from xsurvey.store.ledger import FINISH, Ledger
+from xsurvey.store.lock import has_writer
 from xsurvey.store.workspace import is_finished, is_run_store
 
 
@@ -30,7 +30,7 @@ def store_status(store: str | PathLike[str], verify: bool = False) -> Health:
     for key in progress.get("tasks") or [key for key in marks if key != FINISH]:
         done, planned = stages.get(stage := key.partition("/")[0], (0, 0))
         stages[stage] = done + (key in marks), planned + 1
-    failures, running = progress.get("failures", {}), _is_locked(ledger.folder / "lock")
+    failures, running = progress.get("failures", {}), has_writer(ledger.folder)
     damaged = [name for names in ledger.damage(marks.values()).values() for name in names] if verify else []
     if verify and not running and (marks or is_finished(path)) and not (ledger.is_whole() and marks):
         damaged.append(f"{ledger.folder.name}/")
@@ -42,14 +42,3 @@ def store_status(store: str | PathLike[str], verify: bool = False) -> Health:
     }
     state = next((name for name, holds in states.items() if holds), "interrupted")
     return Health(identity["identity"]["kind"] if identity else "unknown", state, stages, failures, sorted(damaged))
-
-
-def _is_locked(lock: Path) -> bool:
-    if not lock.exists():
-        return False
-    with lock.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False

@@ -1,5 +1,6 @@
 """Outputs appear whole or not at all, and never replace anything unasked."""
 
+import errno
 import shutil
 import tempfile
 import zlib
@@ -10,24 +11,33 @@ from pathlib import Path
 from typing import Any
 
 from xsurvey.errors import XsurveyError
+from xsurvey.store.ownership import Contents
 
 PICTURES = (".png", ".pdf", ".svg")
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def check_replaceable(path: Path, overwrite: bool, is_ours: Callable[[Path], bool]) -> None:
+def check_replaceable(
+    path: Path, overwrite: bool, is_ours: Callable[[Path], bool], *, arrays: Sequence[str] = ()
+) -> None:
+    """A folder may hold only xsurvey's variables, and the further `arrays` named."""
     if not path.exists():
         return
     if not overwrite:
         raise XsurveyError(f"{path}: already exists; choose another output, or pass --overwrite")
     if not is_ours(path):
         raise XsurveyError(f"{path}: is not an xsurvey output of this kind, so it stays; choose another output")
+    if path.is_dir():
+        Contents(path, arrays).check_nothing_added()
 
 
 @contextmanager
-def staged(output: str | PathLike[str], overwrite: bool, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
+def staged(
+    output: str | PathLike[str], overwrite: bool, is_ours: Callable[[Path], bool], *, arrays: Sequence[str] = ()
+) -> Iterator[Path]:
     """A path to write in a scratch folder beside `output`, which takes its place on success."""
     path = Path(output).expanduser().resolve()
-    check_replaceable(path, overwrite, is_ours)
+    check_replaceable(path, overwrite, is_ours, arrays=arrays)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=f"{path.name}.partial-", dir=path.parent))
@@ -35,10 +45,14 @@ def staged(output: str | PathLike[str], overwrite: bool, is_ours: Callable[[Path
         raise XsurveyError(f"{path}: cannot be written ({error.strerror}); choose another output") from error
     try:
         yield scratch / "new"
-        check_replaceable(path, overwrite, is_ours)
+        check_replaceable(path, overwrite, is_ours, arrays=arrays)
         if path.is_dir():
             path.rename(scratch / "old")
         (scratch / "new").replace(path)
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise XsurveyError(f"{path}: cannot be written ({error.strerror}); free some space") from error
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 GROUP = {"zarr_format": 3, "node_type": "group"}
+CHUNK_KEYS = {"name": "default", "configuration": {"separator": "."}}  # no folder for every row of chunks
+NAME_STAMP = "xsurvey_name"  # so that a copy under another name is known to be the user's
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,16 @@ def add_variables(
         attributes = {"long_name": variable.meaning} | ({"units": variable.units} if variable.units else {})
         metadata = _array_metadata(variable.dtype, variable.missing, tuple(sizes.items()), chunks)
         (path / name).mkdir(parents=True, exist_ok=True)
-        described = {**metadata, "attributes": {**attributes, **variable.attributes}}
+        described = {**metadata, "attributes": {**attributes, **variable.attributes, NAME_STAMP: name}}
         write_whole(path / name / "zarr.json", json.dumps(described, indent=1).encode())
+
+
+def is_own_array(name: str, metadata: Any) -> bool:
+    """Whether `add_variables` wrote this metadata under this name. Releases up to 0.2.0 left no stamp."""
+    match metadata:
+        case {"chunk_key_encoding": keys, "codecs": [*_, {"name": "crc32c"}], "attributes": {"long_name": _}}:
+            return keys == CHUNK_KEYS and metadata["attributes"].get(NAME_STAMP, name) == name
+    return False
 
 
 @lru_cache
@@ -56,7 +66,7 @@ def _array_metadata(
         dtype=dtype,
         fill_value=np.nan if np.dtype(dtype).kind == "f" else missing,
         dimension_names=tuple(name for name, _ in sizes),
-        chunk_key_encoding={"name": "default", "separator": "."},  # no folder for every row of chunks
+        chunk_key_encoding=CHUNK_KEYS,  # type: ignore[arg-type]
         compressors=[ZstdCodec(level=1), Crc32cCodec()],  # the default codecs miss a flipped bit
     )
     return json.loads(files["zarr.json"].to_bytes())
@@ -99,7 +109,7 @@ def variables_along(group: Path, dimensions: list[str]) -> dict[str, Variable]:
             missing=node["fill_value"] if isinstance(node["fill_value"], int) else 0,
         )
         for name, node in _members(group).items()
-        if node.get("dimension_names") == dimensions
+        if node.get("dimension_names") == dimensions and is_own_array(name, node)
     }
 
 
@@ -111,16 +121,17 @@ def write_group(path: Path, attributes: Mapping[str, Any]) -> None:
     write_whole(path / "zarr.json", json.dumps({**GROUP, "attributes": attributes}).encode())
 
 
-def _consolidate(path: Path, attributes: Mapping[str, Any]) -> None:
-    """By hand, since Zarr would write the group and its consolidated metadata in two steps."""
+def _consolidate(path: Path, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """By hand, since Zarr would write the group and its consolidated metadata in two steps. Returns all its nodes."""
     members, listing = _members(path), {"kind": "inline", "must_understand": False}
     for name, node in list(members.items()):
-        if node["node_type"] == "group" and (inner := _members(path / name)):
-            _consolidate(path / name, node["attributes"])
+        if node["node_type"] == "group" and _members(path / name):
+            inner = _consolidate(path / name, node.get("attributes", {}))
             node["consolidated_metadata"] = {**listing, "metadata": {}}
             members |= {f"{name}/{member}": metadata for member, metadata in inner.items()}
     group = {**GROUP, "attributes": attributes, "consolidated_metadata": {**listing, "metadata": members}}
     write_whole(path / "zarr.json", json.dumps(group, indent=1).encode())
+    return members
 
 
 def finish_store(path: Path, kind: str, attributes: Mapping[str, Any], groups: Sequence[str] = ()) -> None:
@@ -128,14 +139,19 @@ def finish_store(path: Path, kind: str, attributes: Mapping[str, Any], groups: S
     for name in groups:
         write_whole(path / name / "zarr.json", json.dumps(GROUP).encode())
     stamp = {"xsurvey_kind": kind, "xsurvey_format": FORMAT_VERSION, "versions": software_versions()}
-    _consolidate(path, {**stamp, **attributes})
+    _consolidate(path, {**attributes, **stamp})
+
+
+def attributes_of(path: Path) -> dict[str, Any]:
+    """A group's attributes; none if its metadata is missing or damaged."""
+    try:
+        return dict(json.loads((path / "zarr.json").read_bytes())["attributes"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
 
 
 def is_store(path: Path, kind: str) -> bool:
-    try:
-        return json.loads((path / "zarr.json").read_bytes())["attributes"]["xsurvey_kind"] == kind
-    except (OSError, ValueError, KeyError):
-        return False
+    return attributes_of(path).get("xsurvey_kind") == kind
 
 
 def open_store(path: Path) -> "xr.Dataset":

@@ -101,13 +101,19 @@ def simulate_frames(
         "library": str(library or "demo"),
     }
     described = {"shape": layout.shape, "quadrant_gap": layout.gap, "frame_time": frame_time, "n_frames": frames}
-    with staged(output, overwrite, is_simulation) as path:
+    with staged(output, overwrite, is_simulation, arrays=_array_names()) as path:
         write = _write_zarr if Path(output).suffix.lower() == ".zarr" else _write_fits
         write(path, blocks(), {"creator": CREATOR, **described, "simulation": record}, camera is not None)
 
 
 def is_simulation(path: Path) -> bool:
     return made_by(CREATOR)(path / "zarr.json" if path.is_dir() else path)
+
+
+def _array_names() -> list[str]:
+    """Of all that a Zarr output may hold."""
+    tables = {"": PIXEL_ROW, "truth_": PIXEL_ROW, "photon_": PHOTON_ROW}
+    return ["frames", *(prefix + name for prefix, row in tables.items() for name in np.dtype(row).names or ())]
 
 
 class _Camera:
