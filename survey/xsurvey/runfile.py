@@ -1,13 +1,17 @@
 """Run files: many observations, each with spectra, frames or both.
 
-A section's keys are the keyword arguments of its pipeline's job, so the two cannot drift apart.
+A section's keys are the keyword arguments of its pipeline's job, so the two cannot drift apart. A job that names
+another's store waits for it, and spectra with no inputs are those of their observation's frames.
 """
 
 import glob
 import inspect
+import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
@@ -49,6 +53,7 @@ def read_run_file(path: Path) -> dict[str, Job]:
     path = path.expanduser().absolute()
     run = validated(_RunFile, read_toml(path), path)
     output, names, jobs = path.parent / Path(run.output).expanduser(), set(), {}
+    named: dict[str, list[Path]] = {}  # every path in each job's arguments
     defaults = {name: _section(name, getattr(run, name) or {}, path, name) for name in PIPELINES}
     for number, observation in enumerate(run.observation, start=1):
         place, name = f"observation[{number}]", observation.name
@@ -63,6 +68,9 @@ def read_run_file(path: Path) -> dict[str, Job]:
         for pipeline, table in tables.items():
             (make_job, store), where = PIPELINES[pipeline], f"{place}.{pipeline}"
             arguments = {**defaults[pipeline], **_section(pipeline, table, path, where)}
+            if pipeline == "spectra" and "frames" in tables:
+                arguments.setdefault("inputs", [output / name / PIPELINES["frames"][1]])
+            named[f"{name}/{pipeline}"] = _paths_in(arguments)
             for key, parameter in inspect.signature(make_job).parameters.items():
                 if parameter.default is parameter.empty and key not in {"output", *arguments}:
                     raise XsurveyError(f"{path}: {where}.{key}: is required; add it there or under [{pipeline}]")
@@ -70,7 +78,26 @@ def read_run_file(path: Path) -> dict[str, Job]:
                 jobs[f"{name}/{pipeline}"] = make_job(output=output / name / store, **arguments)
             except XsurveyError as error:
                 raise XsurveyError(f"{path}: {where}: {error}") from error
-    return jobs
+    return _chained(path, jobs, named)
+
+
+def _paths_in(arguments: Mapping[str, Any]) -> list[Path]:
+    items = [item for value in arguments.values() for item in (value if isinstance(value, list) else [value])]
+    return [item for item in items if isinstance(item, Path)]
+
+
+def _chained(path: Path, jobs: dict[str, Job], named: dict[str, list[Path]]) -> dict[str, Job]:
+    makers = {os.path.realpath(job.output): name for name, job in jobs.items()}
+    earlier = {
+        name: [makers[real] for real in map(os.path.realpath, paths) if real in makers] for name, paths in named.items()
+    }
+    try:
+        TopologicalSorter(earlier).prepare()
+    except CycleError as error:
+        raise XsurveyError(
+            f"{path}: {error.args[1][0]} needs its own result; check its inputs and background"
+        ) from None
+    return {name: replace(job, after=[jobs[maker].output for maker in earlier[name]]) for name, job in jobs.items()}
 
 
 @cache

@@ -55,8 +55,11 @@ def run_survey(
 
 
 def check_survey(run_file: Path, overwrite: bool) -> dict[str, Exception | None]:
-    """What, if anything, would stop each job from starting. Nothing is written."""
-    return {name: check_job(job, overwrite) for name, job in read_run_file(run_file).items()}
+    """What, if anything, would stop each job from starting. Nothing is written.
+
+    A job that reads another's store cannot be checked until that is made.
+    """
+    return {name: None if job.after else check_job(job, overwrite) for name, job in read_run_file(run_file).items()}
 
 
 def driver_script(run_file: Path, cluster: str, workers: int | None, overwrite: bool) -> str:

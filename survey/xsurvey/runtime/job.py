@@ -51,3 +51,4 @@ class Job:
     output: Path
     kind: str
     stages: Callable[["Workspace"], Stages]
+    after: Sequence[Path] = ()  # the outputs of other jobs of the same run, which this one reads

@@ -4,6 +4,7 @@ import resource
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from xsurvey.errors import XsurveyError, collected_warnings, warn
@@ -38,7 +39,7 @@ class _Run:
     """One job's way through its stages."""
 
     def __init__(self, job: Job, overwrite: bool, progress: Progress, stack: ExitStack) -> None:
-        self.progress = progress
+        self.job, self.progress = job, progress
         self.outcome: Outcome | None = None
         self._reported = (0, 0)
         self.tasks: dict[str, Task] = {}
@@ -142,11 +143,15 @@ def run_jobs(
     overwrite: bool = False,
     ended: Callable[[int, Outcome], None] = lambda position, outcome: None,
 ) -> list[Outcome]:
-    """Every job's inputs are checked before any task starts, and one job's failure does not stop the others."""
+    """Every job's inputs are checked before any task starts, and one job's failure does not stop the others.
+
+    A job that comes `after` others is checked and started once they have ended.
+    """
     _allow_open_files(2 * len(jobs) + 2048)  # each store holds its lock
     with ExitStack() as stack:
         runs = [_Run(job, overwrite, progress, stack) for job, progress in jobs]
-        ready, pool = runs, stack.enter_context(closing(Pool(execution)))
+        ready, held = [run for run in runs if not run.job.after], [run for run in runs if run.job.after]
+        by_output, pool = {run.job.output: run for run in runs}, stack.enter_context(closing(Pool(execution)))
         while True:
             calls = {(run, key): call for run in ready for key, call in run.advance().items()}
             for run in ready:
@@ -156,11 +161,24 @@ def run_jobs(
                 modules = {run.tasks[key].module for run, key in calls if key != FINISH}
                 alone = len(runs) == 1 and all(key.endswith("/0") for key in runs[0].tasks)
                 pool.submit(calls, modules, here=(alone and execution.is_default) or not (modules or pool.is_running))
+            if any(run.outcome is not None for run in ready) and (ready := _release(held, by_output)):
+                continue
             if not any(run.waiting for run in runs):
                 return [run.outcome for run in runs]  # type: ignore[misc]
             (run, key), outcome = pool.next()
             run.take(key, outcome)
             ready = [] if run.waiting else [run]
+
+
+def _release(held: list[_Run], by_output: dict[Path, _Run]) -> list[_Run]:
+    """Takes from `held` the runs that have nothing more to wait for. One whose input was not made fails."""
+    released = [run for run in held if all(by_output[path].outcome is not None for path in run.job.after)]
+    for run in released:
+        held.remove(run)
+        for path in run.job.after:
+            if isinstance(by_output[path].outcome, Exception):
+                run.failures[str(path)] = XsurveyError(f"{path}: could not be made; put that right and rerun")
+    return released
 
 
 def _allow_open_files(count: int) -> None:

@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from xsurvey.errors import XsurveyError
+from xsurvey.store.ledger import FOLDER
 
 WHOLE_FILE_BYTES = 512 * 1024**2
 SAMPLES = 256
@@ -71,7 +72,8 @@ _remembered = lru_cache(maxsize=2**16)(_hashed)
 def _folder_fingerprint(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):
-        if path.is_file():
+        # A finished store's lock and marks change whenever its command is rerun.
+        if path.is_file() and path.relative_to(folder).parts[0] != FOLDER:
             info = path.stat()
             digest.update(f"{path.relative_to(folder)!r} {info.st_size} {info.st_mtime_ns}".encode())
     return "listing:" + digest.hexdigest()
