@@ -15,12 +15,12 @@ import toy
 import xsurvey
 from command import refusal, succeeds
 from xsurvey import XsurveyError, export_store
-from xsurvey.results import events as event_view
 from xsurvey.results.ogip_files import whole_response
 from xsurvey.results.xspec_script import script
 from xsurvey.spectra.channels import describe
 from xsurvey.spectra.response import ResponseFiles, read_response
 from xsurvey.spectra.xspec import XspecModel, XspecParameter
+from xsurvey.store import event_store
 
 
 def opened(store, group=None):
@@ -121,7 +121,7 @@ def test_kept_events_go_with_their_good_times_and_efficiency(
     events, tmp_path, verified, monkeypatch, max_loss, name, used
 ):
     store = opened(events).load()
-    monkeypatch.setattr(event_view, "LEAST_BLOCK", 5000)
+    monkeypatch.setattr(event_store, "MIN_BLOCK", 5000)
     store["p_cosmic"].encoding["chunks"] = (1000,)
     (note,) = export_store(store, tmp_path / name, max_loss=max_loss).values()
     assert ("so that for 0.05 is used" in note) == (max_loss == 0.07)

@@ -159,7 +159,8 @@ def test_the_page_of_events(browser, events, tmp_path):
     browser.open(tmp_path / "report.html")
     store = xr.open_zarr(events).load()
     kept = (store.valid & (store.p_cosmic <= store.loss_threshold.sel(loss=0.1))).sum().item()
-    assert browser.text("#kept") == browser.text(".chosen td:last-child") == f"{kept:,}"
-    assert browser.value("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 8
+    assert browser.text("#kept") == browser.text(".chosen td:nth-child(5)") == f"{kept:,}"
+    assert browser.value("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 9
+    assert browser.text("#removed").startswith(f"{100 * store.loss_background_removed.sel(loss=0.1).item():.0f} ±")
     assert store.attrs["inputs"][0]["path"] in browser.text("#provenance")
     assert browser.faults() == []

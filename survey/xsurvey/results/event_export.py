@@ -100,11 +100,18 @@ def _efficiency(events: Events) -> list[Any]:
     columns = [
         fits.Column("ENERG_LO", "D", "keV", array=events.data["energy_low"].values),
         fits.Column("ENERG_HI", "D", "keV", array=events.data["energy_high"].values),
-        fits.Column("EFFICIENCY", "D", array=events.by_energy.values),
+        fits.Column("EFFICIENCY", "D", array=events.measured("efficiency_by_energy")),
+    ]
+    edges, by_time = events.by_time
+    spells = [
+        fits.Column("START", "D", "s", array=edges[:-1]),
+        fits.Column("STOP", "D", "s", array=edges[1:]),
+        fits.Column("EFFICIENCY", "D", array=by_time),
     ]
     hdus = [
-        fits.ImageHDU(events.efficiency_image(), name="EFFICIENCY"),
+        fits.ImageHDU(events.by_pixel(events.measured("efficiency_by_position")), name="EFFICIENCY"),
         fits.BinTableHDU.from_columns(columns, name="EFFICIENCY_ENERGY"),
+        fits.BinTableHDU.from_columns(spells, name="EFFICIENCY_TIME"),
     ]
     for hdu in hdus:
         hdu.header.update(_filtering(events), COMMENT="Share of valid X-rays kept. Divide filtered counts by it.")

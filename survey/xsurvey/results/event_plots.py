@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from xsurvey.results.events import Events
 from xsurvey.results.scales import NO_DATA, add_colour_bar
 from xsurvey.results.tally import Tally
 
@@ -19,6 +20,7 @@ LINES: dict[str, dict[str, Any]] = {
     "kept": {"label": "After filtering (kept)", "color": "#0b4f8a"},
     "rejected": {"label": "Rejected", "color": "#c8322f"},
 }
+CORRECTED = {"label": "Kept, corrected for the X-ray loss", "color": "#3f9b5f"}
 
 
 def draw_image(axes: Axes, tally: Tally, selection: str) -> None:
@@ -41,7 +43,7 @@ def draw_efficiency(axes: Axes, tally: Tally) -> None:
         np.append(events.data[axis].values, side) - 0.5
         for axis, side in zip(("y_cell", "x_cell"), events.shape, strict=True)
     ]
-    percent = 100 * events.by_position.values
+    percent = 100 * events.measured("efficiency_by_position")
     scale = Normalize(np.nanmin(percent, initial=99), 100)
     colours = colormaps["viridis"].with_extremes(bad=NO_DATA)
     add_colour_bar(axes, axes.pcolormesh(*edges[::-1], percent, cmap=colours, norm=scale), "Valid X-rays kept (%)")
@@ -65,32 +67,39 @@ def draw_spectrum(axes: Axes, tally: Tally) -> None:
 
 
 def draw_light_curve(axes: Axes, tally: Tally) -> None:
-    start = tally.events.good_times[0, 0] if len(tally.events.good_times) else 0
-    for selection, style in LINES.items():
-        axes.stairs(tally.light_curve(selection), tally.time_edges - start, baseline=None, **style)
-    axes.set(
-        xlabel=f"Time since {start:,.3f} s" if start else "Time (s)", ylabel="Counts s$^{-1}$", title="Light curve"
-    )
-    axes.set(xlim=tally.time_edges[[0, -1]] - start, ylim=(0, 1.25 * axes.get_ylim()[1]))
+    edges = _time_axis(axes, tally.events, tally.time_edges)
+    for selection, style in {**LINES, "corrected": CORRECTED}.items():
+        axes.stairs(tally.light_curve(selection), edges, baseline=None, **style)
+    axes.set(ylabel="Counts s$^{-1}$", title="Light curve", ylim=(0, 1.35 * axes.get_ylim()[1]))
     axes.legend(fontsize="small", frameon=False, ncols=2, loc="upper center")
 
 
+def draw_efficiency_by_time(axes: Axes, tally: Tally) -> None:
+    edges, efficiency = tally.events.by_time
+    _draw_shares(axes, _time_axis(axes, tally.events, edges), efficiency)
+
+
+def _time_axis(axes: Axes, events: Events, edges: np.ndarray) -> np.ndarray:
+    """Returns the edges on it."""
+    start = events.good_times[0, 0] if len(events.good_times) else 0
+    axes.set_xlabel(f"Time since {start:,.3f} s" if start else "Time (s)")
+    axes.set_xlim(edges[0] - start, max(edges[-1], edges[0] + events.attrs["frame_time"]) - start)
+    return edges - start
+
+
 def draw_trade_off(axes: Axes, tally: Tally) -> None:
-    """True X-rays would be rejected as often as the probes are, so any excess is background."""
-    events, valid = tally.events, max(tally.count("valid"), 1)
-    lost, rejected = 100 * (1 - events.data["loss_efficiency"].values), 100 * tally.rejected_by_threshold / valid
-    curves = {"Valid events rejected": (rejected, "#c8322f"), "True X-rays lost": (lost, "#0b4f8a")}
-    curves["Their difference: particle events"] = (rejected - lost, "#3f9b5f")
-    for label, (percent, colour) in curves.items():
-        axes.plot(tally.thresholds, np.where(percent > 0, percent, np.nan), "o-", color=colour, ms=3, label=label)
-    axes.axvline(events.threshold, color="0.3", linestyle=":", label=f"Threshold, {events.threshold:.3g}")
-    axes.set(
-        xlim=(max(min(tally.thresholds[-1], 0.5), 1e-9) / 1.3, 1), ylim=(0.05, 100), yscale="log", title="Trade-off"
-    )
-    axes.set(ylabel="Share (%)", xlabel="Greatest p_cosmic kept")
-    axes.yaxis.set_major_formatter("{x:g}")
+    events, data = tally.events, tally.events.data
+    lost = 100 * (1 - data["loss_efficiency"].values)
+    if "loss_background_removed" in data:
+        removed, error = (100 * data[f"loss_background_removed{end}"].values for end in ("", "_error"))
+        axes.fill_between(lost, removed - error, removed + error, color="#3f9b5f", alpha=0.25, linewidth=0)
+        axes.plot(lost, removed, "o-", color="#3f9b5f", ms=3, label="Particle background removed")
+    rejected = 100 * tally.rejected_by_threshold / max(tally.count("valid"), 1)
+    axes.plot(lost, rejected, "o-", color="#c8322f", ms=3, label="Valid events rejected")
+    axes.axvline(100 * events.xray_loss, color="0.3", linestyle=":", label=f"Threshold, {events.threshold:.3g}")
+    axes.set(xlim=(0.2, 55), ylim=(0, 100), xlabel="True X-rays lost (%)", ylabel="Share (%)", title="Trade-off")
     _log_x(axes)
-    axes.legend(fontsize="small", frameon=False, loc="upper right")
+    axes.legend(fontsize="small", frameon=False, loc="upper left")
 
 
 def _log_x(axes: Axes) -> None:
@@ -102,10 +111,15 @@ def _log_x(axes: Axes) -> None:
 def draw_efficiency_by_energy(axes: Axes, tally: Tally) -> None:
     events = tally.events
     edges = np.append(events.data["energy_low"], events.data["energy_high"][-1])
-    axes.stairs(100 * events.by_energy.values, edges, baseline=None, color="#0b4f8a", linewidth=1.5)
-    axes.set(xlim=edges[[0, -1]], ylim=(np.nanmin(100 * events.by_energy.values, initial=100) - 3, 100.5))
-    axes.set(xlabel="Energy (keV)", ylabel="Valid X-rays kept (%)", title="X-ray efficiency")
+    _draw_shares(axes, edges, events.measured("efficiency_by_energy"))
+    axes.set(xlim=edges[[0, -1]], xlabel="Energy (keV)")
     _log_x(axes)
+
+
+def _draw_shares(axes: Axes, edges: np.ndarray, efficiency: np.ndarray) -> None:
+    axes.stairs(100 * efficiency, edges, baseline=None, color="#0b4f8a", linewidth=1.5)
+    axes.set_ylim(np.nanmin(100 * efficiency, initial=100) - 3, 100.5)
+    axes.set(ylabel="Valid X-rays kept (%)", title="X-ray efficiency")
 
 
 PANELS: dict[str, Callable[[Axes, Tally], None]] = {
@@ -117,4 +131,5 @@ PANELS: dict[str, Callable[[Axes, Tally], None]] = {
     "light_curve": draw_light_curve,
     "trade_off": draw_trade_off,
     "efficiency_by_energy": draw_efficiency_by_energy,
+    "efficiency_by_time": draw_efficiency_by_time,
 }

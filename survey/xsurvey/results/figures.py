@@ -53,8 +53,8 @@ def plot_events(
 ) -> Axes:
     """Draw one view of an event store, under its own threshold or that for another `max_loss`.
 
-    `panel` is "image_all", "image_before", "image_after", "spectrum", "light_curve", "trade_off", "efficiency"
-    or "efficiency_by_energy".
+    `panel` is "image_all", "image_before", "image_after", "spectrum", "light_curve", "trade_off", "efficiency",
+    "efficiency_by_energy" or "efficiency_by_time".
     """
     check_choice("panel", panel, tuple(PANELS))
     tally = Tally(Events(open_result(store).require("events", "plot_events"), max_loss))

@@ -19,6 +19,7 @@ class Tally:
         sizes = {"image": rows * columns, "energy": len(self.energy_edges) + 1, "time": len(self.time_edges) - 1}
         sums = {name: np.zeros(3 * size, np.int64) for name, size in sizes.items()}
         self.rejected_by_threshold = np.zeros(len(self.thresholds), np.int64)
+        self._corrected = np.zeros(sizes["time"])
         for block in events.blocks("x", "y", "energy", "time"):
             kind = block["valid"].astype(np.int32) + block["keep"]
             places = {
@@ -28,6 +29,9 @@ class Tally:
             }
             for name, place in places.items():
                 sums[name] += np.bincount(3 * place + kind, minlength=len(sums[name]))
+            kept = np.flatnonzero(block["keep"])
+            weights = 1 / events.efficiency_at(block["time"][kept])
+            self._corrected += np.bincount(places["time"][kept], weights, sizes["time"])
             p_cosmic = block["p_cosmic"][block["valid"]]
             self.rejected_by_threshold += [np.count_nonzero(p_cosmic > cut) for cut in self.thresholds]
         self._image = sums["image"].reshape(rows, columns, 3)
@@ -45,11 +49,12 @@ class Tally:
         return self._energy[:, SELECTIONS[selection]].sum(axis=1) / np.diff(self.energy_edges) / exposure
 
     def light_curve(self, selection: str) -> np.ndarray:
-        """Counts a second of good time; NaN where there was none."""
+        """Counts a second of good time; NaN where there was none. "corrected" is "kept" over the efficiency."""
         start, stop = self.events.good_times.T
         live = np.clip(self.time_edges[:, None] - start, 0, stop - start).sum(axis=1)
         seconds = np.where(np.diff(live) > self.events.attrs["frame_time"] * 0.75, np.diff(live), np.nan)
-        return self._time[:, SELECTIONS[selection]].sum(axis=1) / seconds
+        counts = self._corrected if selection == "corrected" else self._time[:, SELECTIONS[selection]].sum(axis=1)
+        return counts / seconds
 
 
 def _bins(values: np.ndarray, edges: np.ndarray, beyond: int) -> np.ndarray:
