@@ -188,10 +188,14 @@ def _triple(option: str, text: str, form: str) -> tuple[float, float, float]:
 
 @app.command()
 def train(
-    libraries: Annotated[list[Path], Argument(help="Particle libraries; keep another one aside for `evaluate`.")],
+    libraries: Annotated[list[Path], Argument(help="Closed frames, with no X-rays; or particle libraries.")],
     output: shared.Output,
     method: Annotated[str, Option(metavar="context|cascade", help="Whose networks to train.")] = "context",
     steps: Annotated[int | None, Option(help="For each network. Default: 6000 for context, 4000 for cascade.")] = None,
+    gain: Annotated[float | None, Option(metavar="EV_PER_ADU", help="For closed frames, as in `filter`.")] = None,
+    dark: Annotated[list[Path] | None, Option(help="For closed frames, as in `filter`.")] = None,
+    shape: Annotated[tuple[int, int] | None, Option(metavar="Y X", help="For closed frames, as in `filter`.")] = None,
+    gap: Annotated[int | None, Option(metavar="PIXELS", help="For closed frames, as in `filter`.")] = None,
     seed: shared.Seed = 0,
     cluster: shared.Cluster = None,
     scheduler: shared.Scheduler = None,
@@ -201,11 +205,17 @@ def train(
     """Train a method's networks for your own instrument; `filter --network` uses them."""
     from xsurvey.frames.training.train import train_filter
 
-    run_whole(
+    trained = run_whole(
         "Training", train_filter, cluster, scheduler, scheduler_file, libraries=libraries, output=output,
-        method=method, steps=steps, seed=seed, overwrite=overwrite,
+        method=method, steps=steps, seed=seed, overwrite=overwrite, gain=gain, dark=dark or None, shape=shape, gap=gap,
     )  # fmt: skip
     print(f"Wrote {output}")
+    if test := trained.get("held_out"):
+        print(
+            f"  on {test['events']:,} held-out events, at {test['loss']:.0%} X-ray loss, it removes "
+            "{removed[0]:.1%} and the built-in weights {removed_by_built_in[0]:.1%}: "
+            "a gain of {gain[0]:.1%} +- {gain[1]:.1%}".format(**test)
+        )
 
 
 @app.command()

@@ -62,12 +62,6 @@ class Scene:
             return self.members[pixel]
         return rows_around(self.pixels, self.layout, take(self.pixels, pixel), island_offsets(self.thresholds.island))
 
-    def own_cluster(self, events: np.ndarray) -> np.ndarray:
-        """The cluster that is just this event, or -1 if the event is joined to something more."""
-        label, rows = self.label[self.events.pixel[events]], self.island_rows(events)
-        joined = (rows >= 0) & (self.label[rows] == label[:, None])
-        return np.where(self.clusters.size[label] == joined.sum(axis=1), label, -1)
-
     def true_position(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.layout.true_position(self.events.x[events], self.events.y[events])
 

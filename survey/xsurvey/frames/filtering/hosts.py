@@ -12,34 +12,31 @@ MAX_DRAWS = 24
 MIN_LONE_SECONDARIES = 0.5  # of the valid events that particles make, those with no sibling in the frame
 
 
-def empty_share(scene: Scene, span: int, particle_share: float) -> float:
-    """Of the frames that were taken. `scene` numbers only the lit ones, out of `span` frame numbers.
-
-    Some numbers may belong to frames that were never taken, or were dropped. X-rays show when that is so:
-    they are alone in their frames just as often as frames are empty.
-    """
-    lit = int(scene.pixels.frame[-1]) + 1
-    return min(1 - lit / span, _max_empty_share(scene, particle_share))
-
-
-def _max_empty_share(scene: Scene, particle_share: float) -> float:
-    alone = np.bincount(scene.clusters.frame)[scene.events.frame[scene.events.valid]] == 1
-    most_alone = (alone.sum() + 2 * alone.sum() ** 0.5 + 1) / (len(alone) + 2)
-    return min(most_alone / (1 - particle_share * (1 - MIN_LONE_SECONDARIES)), 0.9999)
-
-
 @dataclass(frozen=True)
 class Hosts:
     """Frames are known by their rank among the lit ones, and `empty`, the next rank, stands for any other."""
 
     scene: Scene
     numbers: np.ndarray  # of the lit frames
+    span: int  # of frame numbers, some of which may belong to frames that were never taken, or were dropped
     particle_share: float  # of the valid events
     random: np.random.Generator
 
     @property
     def empty(self) -> int:
         return len(self.numbers)
+
+    @property
+    def frames_taken(self) -> float:
+        return min(self.span, len(self.numbers) / (1 - self._max_empty_share))
+
+    @cached_property
+    def _max_empty_share(self) -> float:
+        """Of the frames that were taken. X-rays are alone in their frames just as often as frames are empty."""
+        events = self.scene.events
+        alone = np.bincount(self.scene.clusters.frame)[events.frame[events.valid]] == 1
+        most_alone = (alone.sum() + 2 * alone.sum() ** 0.5 + 1) / (len(alone) + 2)
+        return min(most_alone / (1 - self.particle_share * (1 - MIN_LONE_SECONDARIES)), 0.9999)
 
     def near(self, frame: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each place, another frame close to `frame`, or -1; and the lit frame nearest that one in time.
@@ -73,15 +70,16 @@ class Hosts:
         first, stop = (np.searchsorted(self.numbers, self.numbers + step) for step in (-MAX_REACH, MAX_REACH + 1))
         unlit = 1 - (stop - first - 1) / (2 * MAX_REACH)
         seen = float(unlit[frame].mean() if len(frame) else unlit.mean())
-        return _max_empty_share(self.scene, self.particle_share) / max(seen, 1e-9)
+        return self._max_empty_share / max(seen, 1e-9)
 
     @cached_property
     def _keys(self) -> np.ndarray:
         return np.append(self.scene.layout.keys(*self.scene.pixels[:3]), np.iinfo(np.int64).max)
 
     def _is_clear(self, frame: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        rows = [self.scene.layout.keys(frame, x - 1, y + step) for step in (-1, 0, 1)]
-        return np.all([self._keys[np.searchsorted(self._keys, first)] > first + 2 for first in rows], axis=0)
+        half = self.scene.thresholds.island // 2
+        rows = [self.scene.layout.keys(frame, x - half, y + step) for step in range(-half, half + 1)]
+        return np.all([self._keys[np.searchsorted(self._keys, first)] > first + 2 * half for first in rows], axis=0)
 
 
 def _stepped(start: np.ndarray, step: np.ndarray, first: int, last: int) -> np.ndarray:

@@ -20,7 +20,8 @@ PROBE = np.dtype([
     ("x", "i2"), ("y", "i2"), ("time", "f8"), ("energy", "f4"), ("score", "f4"), ("follows", "?"), ("weight", "f4"),
 ])  # fmt: skip
 FOLLOWER_SHARE = 0.8
-MAX_PIXELS = 1_000_000
+PIXELS_PER_PROBE = 10  # that the copies may hold, or else half as many as the observation
+MIN_PIXELS = 250_000
 EVENTS_PER_PROBE = 16  # a crowded frame takes several probes, which hardly crowd it more
 MIN_CELL, MAX_CELLS = 64, 16
 
@@ -112,11 +113,10 @@ def _rest_of_charge(scene: Scene, events: np.ndarray) -> tuple[np.ndarray, np.nd
     owned = np.flatnonzero(is_wanted[owners][scene.label])
     owned = owned[np.argsort(owners[scene.label[owned]], kind="stable")]
     which, position = rows_of(owners[scene.label[owned]], events)
-    # An event that touches another owns no cluster.
-    peak = scene.events.pixel[events]
-    members = np.where((owners[scene.label[peak]] != events)[:, None], scene.members[peak], -1)
-    joined, member = np.nonzero(members >= 0)
-    which, rows = np.append(which, joined), np.append(owned[position], members[joined, member])
+    # An event that touches another owns no cluster, and brings only its island.
+    peak, island = scene.events.pixel[events], scene.island_rows(events)
+    joined, member = np.nonzero((island >= 0) & (owners[scene.label[island]] != events[:, None]))
+    which, rows = np.append(which, joined), np.append(owned[position], island[joined, member])
     return which[rows != peak[which]], rows[rows != peak[which]]
 
 
@@ -130,5 +130,6 @@ def _copies(scene: Scene, host: np.ndarray, empty: int, random: np.random.Genera
     number = random.permutation(int(opens.sum()))
     copy, copied = number[np.cumsum(opens) - 1], host[opens][np.argsort(number)]
     sizes = np.bincount(scene.pixels.frame, minlength=empty + 1)[copied]
-    fit = max(int(np.searchsorted(np.cumsum(sizes), max(MAX_PIXELS, 2 * len(scene.pixels.x)))), 1)
+    allowed = max(PIXELS_PER_PROBE * len(host), len(scene.pixels.x) // 2, MIN_PIXELS)
+    fit = max(int(np.searchsorted(np.cumsum(sizes), allowed)), 1)
     return order[copy < fit], copy[copy < fit], copied[:fit]

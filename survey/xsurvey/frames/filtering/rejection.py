@@ -14,7 +14,7 @@ from xsurvey.frames.filtering.plan import Bands
 from xsurvey.store.zarr_store import Variable
 
 MAX_LOG_RATIO = 6.0  # the probes sample higher ones too rarely to average them
-RATIO_ERROR, RATIO_SMOOTHNESS, BAND_ERROR = 0.7, 1.5, 0.05  # all in the log of the likelihood ratio
+RATIO_ERROR, RATIO_SMOOTHNESS, BAND_ERROR = 0.7, 1.5, 0.15  # all in the log of the likelihood ratio
 STEPS, MAX_STEP = 40, 0.5
 PILE_UP_RATE = 0.01  # soft clusters a frame in one cell of `Rates.brightness`
 

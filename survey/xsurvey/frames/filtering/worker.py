@@ -1,11 +1,13 @@
 """The tasks of `frames filter`."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from xsurvey.frames.detector.pixels import take
 from xsurvey.frames.detector.scene import Rates, Scene
 from xsurvey.frames.filtering.efficiency import Calibration, write_efficiency, write_tables
-from xsurvey.frames.filtering.hosts import Hosts, empty_share
+from xsurvey.frames.filtering.hosts import Hosts
 from xsurvey.frames.filtering.plan import EVENT_VARIABLES, GOOD_TIMES, Bands, Chunk, Filtering, Partition
 from xsurvey.frames.filtering.probes import PROBE, run_probes
 from xsurvey.frames.filtering.rejection import bands_of, count_in_bands, count_tracks, estimate_rejection
@@ -24,25 +26,43 @@ _MEASURED = {name: variable.dtype for name, variable in EVENT_VARIABLES.items() 
 EVENT = np.dtype([*_MEASURED.items(), ("score", "f4")])
 
 
-def find_events(partition: Partition) -> Done:
+class LitFrames(NamedTuple):
+    scene: Scene | None  # None if no pixel is lit
+    numbers: np.ndarray  # of the scene's frames
+    times: np.ndarray
+    hot: np.ndarray  # the pixels left out
+
+
+def read_scene(partition: Partition) -> LitFrames:
     use_compilation_cache()
-    filtering, share = partition.filtering, partition.share
-    pixels, number, time = read_share(share, filtering.layout, filtering.thresholds.split)
+    filtering = partition.filtering
+    pixels, number, time = read_share(partition.share, filtering.layout, filtering.thresholds.split)
     hot, rows = np.zeros(0, int), np.arange(len(number))
     if filtering.find_hot_pixels and len(hot := hot_pixels(pixels, filtering.layout)):
         rows = np.flatnonzero(~np.isin(pixels.y * filtering.layout.width + pixels.x, hot))
         pixels = take(pixels, rows)._replace(frame=np.unique(pixels.frame[rows], return_inverse=True)[1])
+    first = rows[np.flatnonzero(np.diff(pixels.frame, prepend=-1))]
+    times = time[first] if filtering.own_times and time is not None else number[first] * filtering.frame_time
+    scene = Scene(pixels, filtering.layout, filtering.thresholds) if len(rows) else None
+    return LitFrames(scene, number[first], times, hot)
+
+
+def find_events(partition: Partition) -> Done:
+    filtering, (scene, numbers, times, hot) = partition.filtering, read_scene(partition)
     events, probes, tracks = np.zeros(0, EVENT), np.zeros(0, PROBE), 0
-    if len(rows):
-        scene = Scene(pixels, filtering.layout, filtering.thresholds)
-        events, row = np.zeros(len(scene.events.x), EVENT), rows[scene.events.pixel]
+    if scene is not None:
+        events = np.zeros(len(scene.events.x), EVENT)
         for name in ("x", "y", "energy", "grade", "pattern", "valid"):
             events[name] = getattr(scene.events, name)
-        events["frame"] = number[row]
-        first = rows[np.flatnonzero(np.diff(pixels.frame, prepend=-1))]  # of each lit frame
-        times = time[first] if filtering.own_times and time is not None else number[first] * filtering.frame_time
-        events["time"] = times[scene.events.frame]
-        events["score"], probes, tracks = _scores(scene, partition, numbers=number[first], times=times)
+        events["frame"], events["time"] = numbers[scene.events.frame], times[scene.events.frame]
+        rates, hosts = rates_and_hosts(scene, partition, numbers, np.random.default_rng(partition.number))
+        score, tracks = scorer(filtering.method), count_tracks(scene, rates, hosts.frames_taken)
+        # An invalid event that is part of a track needs no network to judge it.
+        doubtful = np.flatnonzero(scene.events.valid | ~scene.is_track[scene.label[scene.events.pixel]])
+        events["score"] = np.inf
+        events["score"][doubtful] = score(scene, rates, doubtful)
+        if filtering.method.name != "grade":
+            probes = run_probes(hosts, times=times, rates=rates, score=score, count=partition.probes)
     files = [filtering.events_file(partition.number), filtering.probes_file(partition.number)]
     np.save(files[0], events)
     np.save(files[1], probes)
@@ -50,22 +70,13 @@ def find_events(partition: Partition) -> Done:
     return Done({**counts, "hot": hot[:LISTED].tolist(), "n_hot": len(hot)}, files)
 
 
-def _scores(
-    scene: Scene, partition: Partition, *, numbers: np.ndarray, times: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The events' scores, the probes, and the number of particle tracks."""
-    filtering, share, events = partition.filtering, partition.share, scene.events
-    particle_share = filtering.particle_yield.share(int(scene.is_track.sum()), int(events.valid.sum()))
-    frames = len(numbers) / (1 - empty_share(scene, share.last - share.first + 1, particle_share))
-    rates, score = Rates.of(scene, frames), scorer(filtering.method)
-    # An invalid event that is part of a track needs no network to judge it.
-    doubtful = np.flatnonzero(events.valid | ~scene.is_track[scene.label[events.pixel]])
-    scores, probes = np.full(len(events.x), np.inf, np.float32), np.zeros(0, PROBE)
-    scores[doubtful] = score(scene, rates, doubtful)
-    if filtering.method.name != "grade":
-        hosts = Hosts(scene, numbers, particle_share, np.random.default_rng(partition.number))
-        probes = run_probes(hosts, times=times, rates=rates, score=score, count=partition.probes)
-    return scores, probes, count_tracks(scene, rates, frames)
+def rates_and_hosts(
+    scene: Scene, partition: Partition, numbers: np.ndarray, random: np.random.Generator
+) -> tuple[Rates, Hosts]:
+    particle_share = partition.filtering.particle_yield.share(int(scene.is_track.sum()), int(scene.events.valid.sum()))
+    span = partition.share.last - partition.share.first + 1
+    hosts = Hosts(scene, numbers=numbers, span=span, particle_share=particle_share, random=random)
+    return Rates.of(scene, hosts.frames_taken), hosts
 
 
 def calibrate(argument: tuple[Filtering, int, float, np.ndarray]) -> Done:

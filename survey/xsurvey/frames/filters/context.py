@@ -12,7 +12,9 @@ from xsurvey.frames.filters.networks import Compiled
 from xsurvey.frames.filters.own_charge import cluster_owners
 from xsurvey_kernels.frames.context import ContextNetwork, Neighbours
 
-NEIGHBOURS = 24  # of tracks, and again of soft clusters; only a crowded frame has more
+# Of tracks, and again of soft clusters. Past this rate of tracks the farther ones say little, and fewer are weighed.
+MIN_NEIGHBOURS, MAX_NEIGHBOURS, CROWDED_RATE = 3, 24, 11
+MIN_WEIGHT = 0.01  # a cluster that is less likely than this to be a particle's says nothing
 FAR = 1500.0
 EVENTS_AT_ONCE = 16_384
 BATCH = 4096
@@ -22,12 +24,14 @@ def neighbours(scene: Scene, rates: Rates, events: np.ndarray) -> Iterator[tuple
     """In batches of whole events: the position in `events` that each pair belongs to, ascending, and the pairs."""
     clusters = scene.clusters
     centres = Points(clusters.frame, clusters.x, clusters.y)
-    kinds = [(rows, take(centres, rows)) for rows in map(np.flatnonzero, (scene.is_track, scene.is_soft))]
     weight = (np.where(scene.is_track, 1, rates.particle_share) / rates.crowding(scene)).astype(np.float32)
+    telling = [np.flatnonzero(kind & (weight >= MIN_WEIGHT)) for kind in (scene.is_track, scene.is_soft)]
+    kinds = [(rows, take(centres, rows)) for rows in telling]
+    count = int(np.clip(MAX_NEIGHBOURS * (CROWDED_RATE / rates.track_rate) ** 2, MIN_NEIGHBOURS, MAX_NEIGHBOURS))
     points, belongs_to = Points(scene.events.frame[events], *scene.true_position(events)), cluster_owners(scene)
     for start in range(0, len(events), EVENTS_AT_ONCE):
         batch = take(points, slice(start, start + EVENTS_AT_ONCE))
-        found = [(nearest(batch, places, NEIGHBOURS), rows) for rows, places in kinds]
+        found = [(nearest(batch, places, count), rows) for rows, places in kinds]
         owner, other = np.hstack([(start + owner, rows[row]) for (owner, row), rows in found])
         order = np.argsort(owner, kind="stable")
         order = order[belongs_to[other[order]] != events[owner[order]]]

@@ -13,7 +13,7 @@ from xsurvey.frames.filtering.efficiency import threshold_for
 from xsurvey.frames.filters.methods import LEARNED, Method, scorer
 from xsurvey.frames.simulation.exposure import Conditions
 from xsurvey.frames.simulation.library import read_library
-from xsurvey.frames.training.examples import draw_examples, troublemakers
+from xsurvey.frames.training.examples import draw_examples, mean_and_error, troublemakers
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Done, Task
@@ -146,15 +146,6 @@ def run_trial(trial: Trial) -> Done:
     return Done(tables)
 
 
-def _share(rejected: np.ndarray, group: np.ndarray | None = None) -> list[float | None]:
-    """A mean and its error. The events of one proton are not independent, however often it is reused."""
-    if not len(rejected):
-        return [None, None]
-    residuals = rejected - rejected.mean()
-    sums = residuals if group is None else np.bincount(group, residuals)
-    return [float(rejected.mean()), float(np.sqrt(np.sum(sums**2)) / len(rejected))]
-
-
 def _compare(
     methods: Sequence[Method], xrays: np.ndarray, background: np.ndarray, loss: float, edges: np.ndarray
 ) -> dict[str, Any]:
@@ -166,17 +157,17 @@ def _compare(
         lost, removed = xrays[:, column] > cut, background[:, column] > cut
         rejected[method.label] = removed
         report[method.label] = {
-            "lost": _share(lost),
-            "removed": _share(removed, proton),
-            "lost_curve": [_share(xrays[:, column] > cut) for cut in cuts],
-            "removed_curve": [_share(background[:, column] > cut, proton) for cut in cuts],
-            "lost_by_energy": [_share(lost[xray_bin == number]) for number in range(ENERGY_BINS)],
+            "lost": mean_and_error(lost),
+            "removed": mean_and_error(removed, proton),
+            "lost_curve": [mean_and_error(xrays[:, column] > cut) for cut in cuts],
+            "removed_curve": [mean_and_error(background[:, column] > cut, proton) for cut in cuts],
+            "lost_by_energy": [mean_and_error(lost[xray_bin == number]) for number in range(ENERGY_BINS)],
             "removed_by_energy": [
-                _share(removed[background_bin == number], proton[background_bin == number])
+                mean_and_error(removed[background_bin == number], proton[background_bin == number])
                 for number in range(ENERGY_BINS)
             ],
         }
     if "sac" in rejected:  # on the same events, a difference is known better than either share
         for label, removed in rejected.items():
-            report[label]["removed_beyond_sac"] = _share(removed.astype(float) - rejected["sac"], proton)
+            report[label]["removed_beyond_sac"] = mean_and_error(removed.astype(float) - rejected["sac"], proton)
     return report

@@ -62,3 +62,12 @@ def draw_examples(
     xrays, particles = labelled(frames, None), labelled(len(planted), planted)
     thrown = library.thrown[planted[particles.scene.events.frame[particles.events]]]
     return Examples(Rates.of(xrays.scene, frames), xrays, particles, thrown)
+
+
+def mean_and_error(rejected: np.ndarray, group: np.ndarray | None = None) -> list[float | None]:
+    """A mean and its error. The events of one proton are not independent, however often it is reused."""
+    if not len(rejected):
+        return [None, None]
+    residuals = rejected - rejected.mean()
+    sums = residuals if group is None else np.bincount(group, residuals)
+    return [float(rejected.mean()), float(np.sqrt(np.sum(sums**2)) / len(rejected))]
