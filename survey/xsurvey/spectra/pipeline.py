@@ -169,9 +169,7 @@ def maps_job(
             pixel_size, min_counts, regions, bin_map, vignetting, responses, grades, drop_pixels, screen
         )
         backgrounds = Backgrounds.checked(background, background_template, background_area, ignore_background)
-        sources, observation = read_sky(
-            files, sky, found, exposure, workspace.scratch, z0 is not None, backgrounds.in_place_of
-        )
+        sources, observation = read_sky(files, sky, found, exposure, workspace.scratch, z0 is not None, backgrounds)
         checked_total(sources)
         fitted = _checked_band(band, weights, model, sources, found)
         mapper = observation and Mapper(observation, workspace, fitted)

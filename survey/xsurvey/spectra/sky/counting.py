@@ -12,12 +12,14 @@ import numpy as np
 
 from xsurvey.runtime.job import Done
 from xsurvey.runtime.partitions import tiles
-from xsurvey.spectra.sky.energies import ByEnergy, ByNumber
+from xsurvey.spectra.sky import coverage
+from xsurvey.spectra.sky.energies import Finder
 from xsurvey.spectra.sky.events import Block, EventFile
 from xsurvey.spectra.sky.stored import SPECTRA
 from xsurvey.store.zarr_store import write_region
 
 ROWS_PER_TASK = 2**22
+SAMPLED_ROWS = 2**16  # of a file, for the checks of what it covers
 
 
 class Tally(NamedTuple):
@@ -43,11 +45,36 @@ class Reader(Protocol):
 @dataclass(frozen=True)
 class EventReader:
     file: EventFile
-    find_channels: ByNumber | ByEnergy
+    find_channels: Finder
     in_band: np.ndarray  # for each channel
+    channel_bins: np.ndarray  # (channel, 2) keV
+    back_scale: float  # of one pixel of the map
 
     def keys(self, events: Block) -> np.ndarray:
         raise NotImplementedError
+
+    def tally(self, rows: slice) -> Tally:
+        raise NotImplementedError
+
+    def has_place(self, events: Block) -> np.ndarray:
+        return self.keys(events) >= 0
+
+    def survey(self, rows: slice) -> Tally:
+        tally, count = self.tally(rows), rows.stop - rows.start
+        size = min(count * SAMPLED_ROWS // max(self.file.rows, 1), count)
+        drawn = np.random.default_rng(rows.start).choice(count, size, replace=False, shuffle=False)
+        events = Block(self.file.columns, rows.start + np.sort(drawn))
+        sample = {name: events[name] for name in ("TIME", "chip") if name in events}
+        sample |= {"channel": self.find_channels(events["channel"]), "has_place": self.has_place(events)}
+        return Tally(tally.events, tally.arrays | sample)
+
+    def check(self, tallies: list["SavedTally"]) -> None:
+        """Warns of what the first pass shows and the header does not say."""
+        names = ["channel", "has_place", *(name for name in ("TIME", "chip") if name in self.file.columns)]
+        sample = {name: np.concatenate([tally[name] for tally in tallies]) for name in names}
+        coverage.check_times(self.file, sample)
+        coverage.check_band(self.file, self.channel_bins, sample["channel"][sample["channel"] >= 0], self.in_band)
+        coverage.warn_of_lost(self.file, ~sample["has_place"], "have a null position, or one out of range")
 
     def parts(self) -> list[slice]:
         return [rows for (rows,) in tiles((slice(0, self.file.rows),), (ROWS_PER_TASK,))] or [slice(0, 0)]

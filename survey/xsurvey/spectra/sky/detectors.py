@@ -26,7 +26,6 @@ LAYOUT = np.array([
     [21, 22, 25, 33, 31, 29],
     [23, 24, 26, 34, 32, 30],
 ])  # fmt: skip
-BACK_SCALE = 1 / 64  # xselect's DET image is 8 pixels square
 MAX_DRIFT = 0.25  # pixels between one file's pointing and the mean of all
 FINENESS = 3  # places on the map across a pixel that is not square
 
@@ -38,7 +37,7 @@ class DetectorReader(EventReader):
         limit = MAX_PIXEL_NUMBER if self.file.instrument == "sixte" else LAYOUT.size
         return np.where((numbers >= 0) & (numbers < limit), numbers, -1).astype(np.intp)
 
-    def survey(self, rows: slice) -> Tally:
+    def tally(self, rows: slice) -> Tally:
         """For each pixel: its events, those in the band, those with a position, and the sums of their positions."""
         sums, names = np.zeros((7, 0)), self._position_columns()
         for events, kept, channels in self.screened(rows):
@@ -76,6 +75,8 @@ class DetectorReader(EventReader):
     def field(readers: Sequence["DetectorReader"], tallies: Sequence[list[SavedTally]]) -> Field:
         size = max(LAYOUT.size, *(tally["sums"].shape[1] for own in tallies for tally in own))
         sums = np.array([sum(_widened(tally["sums"], size) for tally in own) for own in tallies])
+        for reader, own in zip(readers, tallies, strict=True):
+            reader.check(own)
         file, seconds = readers[0].file, sum(reader.file.seconds for reader in readers)
         plane, found = _sky_positions(readers, sums)
         kept, counts, placed, _, _, *inside = sums.sum(axis=0)
@@ -94,6 +95,7 @@ class DetectorReader(EventReader):
             field = _known_field(kept)
         field = field.only(~np.isin(field.keys, file.screen.drop_pixels))
         field = replace(field, counts=np.append(counts, 0)[field.keys], seconds=np.full(len(field.keys), seconds))
+        field = replace(field, back_scale=readers[0].back_scale)
         if plane is None or len(seen) < 3:
             return field
         places = np.zeros(size + 1, complex)
@@ -122,7 +124,7 @@ def _sky_positions(readers: Sequence[DetectorReader], sums: np.ndarray) -> tuple
 def _known_field(events: np.ndarray) -> Field:
     """A pixel without events among busy ones was filtered out before."""
     inside = (events[LAYOUT] > 0) | (np.median(events[events > 0]) < HOLE_COUNTS / 3)
-    field = Field.of_grid(inside, events[LAYOUT], 0.0, wcs=None, is_numbered=True, back_scale=BACK_SCALE)
+    field = Field.of_grid(inside, events[LAYOUT], 0.0, wcs=None, is_numbered=True)
     return replace(field, keys=LAYOUT[inside])
 
 

@@ -1,18 +1,21 @@
-"""Finds each event's channel of the response."""
+"""Finds each event's channel of the response, and the channels that a filter has emptied."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra.channels import Channels
-from xsurvey.spectra.response import KEV_PER_UNIT
 from xsurvey.spectra.sky.events import BLOCK, Block, EventFile
+from xsurvey.spectra.sky.missions import EPIC, OTHER, Mission, PiScale, mission_of
+from xsurvey.store.keywords import text
 
-CALORIMETER_PI_KEV = 0.0005
 MAX_STEPS = 2**20
 UNSURE = -2  # a step with an edge in it
+MAX_EPIC_SHIFT_KEV = 0.05  # the EBOUNDS of a pn RMF lie up to 0.035 from SAS's channels
+MAX_ENERGY_ERROR = 0.05  # the share by which a response may disagree with events' energies and still be theirs
+EDGE_SLACK = 0.02  # of a channel, for edges stored as float32
 
 
 @dataclass(frozen=True)
@@ -22,17 +25,25 @@ class ByNumber:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Places among the channels in order of number, or -1."""
-        if values.dtype.kind == "f":  # with NaN for a null
+        if values.dtype.kind == "f" or values.dtype.itemsize > 4:  # with NaN for a null, or too large for int32
             values = np.fmin(np.fmax(values, self.first - 1), self.first + self.count)
         places = values.astype(np.int32) - self.first
         places[places.view(np.uint32) >= self.count] = -1
         return places
+
+    def extremes(self, is_whole: bool) -> np.ndarray:
+        """(2, channel): the least and the greatest value of the column in each channel."""
+        return np.tile(self.first + np.arange(self.count), (2, 1))
 
 
 @dataclass(frozen=True)
 class ByEnergy:
     edges: np.ndarray  # rising, in the unit of the column
     places: np.ndarray  # of the channel below each edge, and above the last
+
+    @classmethod
+    def of(cls, channels: Channels, edges: np.ndarray) -> "ByEnergy":
+        return cls(edges, np.r_[-1, channels.ranks[np.argsort(channels.bins[:, 0])], -1].astype(np.int32))
 
     @cached_property
     def _steps(self) -> np.ndarray:
@@ -43,49 +54,154 @@ class ByEnergy:
         return steps
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             steps = np.multiply(values, MAX_STEPS / self.edges[-1], dtype=float).astype(np.intp)
         places = self._steps.take(steps, mode="clip")
         unsure = np.flatnonzero(places == UNSURE)
         places[unsure] = self.places[np.searchsorted(self.edges, values[unsure], side="right")]
         return places
 
+    def extremes(self, is_whole: bool) -> np.ndarray:
+        """(2, channel): the least and the greatest value of the column in each channel."""
+        ends = np.array([self.edges[:-1], self.edges[1:]])[:, np.argsort(self.places[1:-1])]
+        return np.ceil(ends) - [[0], [1]] if is_whole else _inside(ends)
 
-def channel_finder(file: EventFile, channels: Channels) -> ByNumber | ByEnergy:
-    if file.channel_column == "SIGNAL":
-        return _by_energy(channels, KEV_PER_UNIT.get(str(file.keywords.get("TUNIT SIGNAL")).lower(), 1), 0)
-    count, limits = len(channels.numbers), file.limits(file.channel_column)
-    if limits and limits[1] - limits[0] + 1 == count:
-        return ByNumber(int(limits[0]), count)
-    if (file.keywords.get("TELESCOP"), file.channel_column) == ("XMM", "PI"):  # whole eV
-        return _by_energy(channels, 1e-3, 0.5)
-    finder = ByNumber(int(channels.numbers.min()), count)
-    if not _agrees(file, channels, finder):
+
+Finder = ByNumber | ByEnergy
+
+
+def _inside(ends: np.ndarray) -> np.ndarray:
+    return ends + EDGE_SLACK * (ends[1] - ends[0]) * [[1], [-1]]
+
+
+def _rising_edges(channels: Channels) -> np.ndarray:
+    return np.append(np.sort(channels.bins[:, 0]), channels.bins.max()).astype(float)
+
+
+def channel_edges(mission: Mission, channels: Channels) -> np.ndarray:
+    """The rising energies, in keV, at which the mission's software divides events among these channels."""
+    edges = _rising_edges(channels)
+    if not (mission_of(channels.labels) if mission is OTHER else mission).has_even_channels:
+        return edges
+    even = np.arange(len(edges)) * round(1000 * edges[-1] / (len(edges) - 1)) / 1000
+    is_linear = np.allclose(np.diff(edges), np.diff(edges).mean(), rtol=EDGE_SLACK, atol=0)
+    if np.abs(edges - even).max() < (1e-5 if is_linear else MAX_EPIC_SHIFT_KEV):
+        return even
+    if not is_linear and mission_of(channels.labels).name == "EPIC pn":
         raise XsurveyError(
-            f"{file.path}: its {file.channel_column} channels are not the {count:,} of {channels.source.name}; "
-            "use the response made for these events"
+            f"{channels.source}: its channels are not SAS's even steps of PI from 0, and a pn RMF's EBOUNDS do not "
+            "say which events they hold; use the RMF as rmfgen made it"
         )
+    return edges
+
+
+def channel_finder(file: EventFile, channels: Channels) -> Finder:
+    _compare_instruments(file, channels)
+    count, limits = len(channels.numbers), file.limits(file.channel_column)
+    has_range = bool(limits and limits[1] - limits[0] + 1 == count)
+    kev_per_unit = file.kev_per_unit
+    if file.mission.pi_in_ev and file.channel_column == "PI" and not (has_range and file.has_whole_channels):
+        kev_per_unit = kev_per_unit or 1e-3  # EPIC's TUNIT is "CHAN"
+    if kev_per_unit:
+        edges = (channel_edges(file.mission, channels) / kev_per_unit).round(9)
+        return ByEnergy.of(channels, edges - 0.5 if file.has_whole_channels else edges)
+    finder = ByNumber(int(limits[0] if limits and has_range else channels.numbers.min()), count)
+    if not has_range:
+        scale = file.mission.pi_scale if file.instrument != "imager" else limits and file.pi_scale
+        if scale and (edges_in_pi := _edges_in_pi(scale, channels)) is not None:
+            return _by_pi(channels, edges_in_pi)
+        if not _bears_out(file, channels, finder, scale):
+            raise _wrong_response(file, channels)
+    _compare_energies(file, channels, finder)
     return finder
 
 
-def _by_energy(channels: Channels, kev_per_unit: float, offset: float) -> ByEnergy:
-    order = np.argsort(channels.bins[:, 0])
-    edges = np.append(channels.bins[order, 0], channels.bins.max()) / kev_per_unit - offset
-    return ByEnergy(edges, np.r_[-1, channels.ranks[order], -1].astype(np.int32))
-
-
-def _agrees(file: EventFile, channels: Channels, finder: ByNumber) -> bool:
-    """Where the header's range of channels does not show it, whether the first events bear the response out."""
+def _bears_out(file: EventFile, channels: Channels, finder: ByNumber, scale: PiScale | None) -> bool:
+    """Where the header's range of channels does not show it, whether the first events fit the response."""
     events = Block(file.columns, slice(BLOCK))
-    values = events["channel"]
-    places = finder(values)
-    if not (known := places >= 0).any():
+    if not (known := (places := finder(events["channel"])) >= 0).any():
         return not file.rows
-    if file.instrument != "imager":
-        energies = (values + 0.5) * CALORIMETER_PI_KEV
-    elif "ENERGY" in events:
-        energies = events["ENERGY"] * KEV_PER_UNIT.get(str(file.keywords.get("TUNIT ENERGY", "eV")).lower(), 1)
-    else:
+    if scale is None and "ENERGY" not in events:
         return file.limits(file.channel_column) is None and known.mean() > 0.99
+    energies = scale.kev(events["channel"]) if scale else events["ENERGY"]
+    in_channels, _ = _energy_offsets(energies, places, channels)
+    return len(in_channels) > 0 and bool(abs(np.median(in_channels)) < 0.75)
+
+
+def _wrong_response(file: EventFile, channels: Channels) -> XsurveyError:
+    return XsurveyError(
+        f"{file.path}: its {file.channel_column} channels are not the {len(channels.numbers):,} of "
+        f"{channels.source.name}; use the response made for these events"
+    )
+
+
+def _edges_in_pi(scale: PiScale, channels: Channels) -> np.ndarray | None:
+    """The first PI of each channel of a response that was cut short or rebinned; None if it is on another scale."""
+    edges = (_rising_edges(channels) - scale.zero_kev) / scale.width_kev
+    if np.abs(edges - edges.round())[1:].max() > EDGE_SLACK:  # responses do not start at an energy of 0
+        return None
+    return np.append(np.floor(edges[0] + EDGE_SLACK), edges[1:].round())
+
+
+def _by_pi(channels: Channels, edges: np.ndarray) -> Finder:
+    finder = ByEnergy.of(channels, edges - 0.5)
+    if np.all(np.diff(edges) == 1) and np.all(np.diff(finder.places[1:-1]) == 1):
+        return ByNumber(int(edges[0]), len(edges) - 1)  # which is quicker
+    return finder
+
+
+def _energy_offsets(energies: np.ndarray, places: np.ndarray, channels: Channels) -> tuple[np.ndarray, np.ndarray]:
+    """How far energies lie from the middles of their channels: in channels, and as a share of the energy."""
+    known = (places >= 0) & np.isfinite(energies)
     bins = channels.bins[np.argsort(channels.numbers)][places[known]]
-    return bool(abs(np.median((energies[known] - bins.mean(axis=1)) / np.diff(bins)[:, 0].clip(1e-9))) < 0.75)
+    offsets = energies[known] - bins.mean(axis=1)
+    return offsets / np.diff(bins)[:, 0].clip(1e-9), offsets / bins.mean(axis=1).clip(1e-9)
+
+
+def _compare_energies(file: EventFile, channels: Channels, finder: ByNumber) -> None:
+    """The right number of channels does not yet make it the right response."""
+    events = Block(file.columns, slice(BLOCK))
+    if "ENERGY" in events and text(file.keywords, "TUNIT ENERGY"):
+        energies = events["ENERGY"]
+    elif scale := file.pi_scale:
+        energies = scale.kev(events["channel"])
+    else:
+        return
+    in_channels, shares = _energy_offsets(energies, finder(events["channel"]), channels)
+    if len(shares) and abs(np.median(in_channels)) > 1.5 and abs(np.median(shares)) > MAX_ENERGY_ERROR:
+        warn(
+            f"{file.path}: its events' energies differ by {np.median(shares):+.0%} from those of their channels in "
+            f"{channels.source.name}; check that the response was made for these events"
+        )
+
+
+def _compare_instruments(file: EventFile, channels: Channels) -> None:
+    """Refuses another real instrument's response, unless it is a twin's that may stand in."""
+    own, theirs = file.mission, mission_of(channels.labels)
+    if not own.telescope or not theirs.telescope or (EPIC in (own, theirs) and own.telescope == theirs.telescope):
+        return
+    names = sorted(text(header, "INSTRUME").upper() for header in (file.keywords, channels.labels))
+    if own.name == theirs.name:
+        if own.has_modules or names[0] in names[1] or names[1] in names[0]:
+            return
+    elif not (own.pi_scale and theirs.pi_scale and own.pi_scale.width_kev == theirs.pi_scale.width_kev):
+        raise XsurveyError(
+            f"{file.path}: holds events of {own.name}, but {channels.source.name} is a response of {theirs.name}; "
+            "use the response made for these events"
+        )
+    warn(
+        f"{file.path}: it and {channels.source.name} are of different cameras ({', '.join(names)}); check the response"
+    )
+
+
+def whole_channels(file: EventFile, channels: Channels, finder: Finder) -> np.ndarray:
+    """For each channel by rising number, whether the recorded filters and the screen let all its events through."""
+    low, high = finder.extremes(file.has_whole_channels)
+    whole = low >= (-np.inf if file.screen.least_pi is None else file.screen.least_pi)
+    for one in file.filters(file.channel_column):
+        whole &= one.holds(low, high)
+    if file.channel_column != "ENERGY":
+        ends = _inside(channels.bins[np.argsort(channels.numbers)].T.astype(float)) / file.kev_per_energy
+        for one in file.filters("ENERGY"):
+            whole &= one.holds(*ends)
+    return whole

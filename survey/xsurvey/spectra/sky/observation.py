@@ -1,6 +1,6 @@
 """Checks event files, or a cube, together with all that binning them needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.runtime.partitions import extent
-from xsurvey.spectra import ogip
+from xsurvey.spectra.background import Backgrounds
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.inputs import Source, read_inputs, read_stacks
 from xsurvey.spectra.responses import Responses
 from xsurvey.spectra.settings import Span
-from xsurvey.spectra.sky import headers
+from xsurvey.spectra.sky import back_scale, headers
 from xsurvey.spectra.sky.events import Block, EventFile, is_event_file, read_events
 from xsurvey.spectra.sky.field import MAX_PIXELS
 from xsurvey.spectra.sky.images import read_bin_map, read_vignetting
+from xsurvey.spectra.sky.missions import CALORIMETER_BACK_SCALE, Mission
 from xsurvey.spectra.sky.options import SkyOptions
 from xsurvey.spectra.sky.regions import read_regions
 from xsurvey.spectra.sky.table import Row, Table, read_table
@@ -27,6 +28,7 @@ from xsurvey.spectra.stack import Stack
 from xsurvey.store.provenance import InputFile
 
 EVENT_OPTIONS = ("pixel_size", "grades", "drop_pixels", "screen")
+MIN_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Observation:
     channels: Channels
     pointing: tuple[float, float] | None
     barycentric: float | None
+    back_scale_factor: float = 1.0  # from the events' unit of BACKSCAL to that of their backgrounds
 
     def __post_init__(self) -> None:
         """Reads the other files too, so that a mistake in one shows before any work is done."""
@@ -49,26 +52,55 @@ class Observation:
         if self.options.vignetting:
             read_vignetting(self.options.vignetting.path, self.pointing)
 
-    def readers(self, band: Span) -> list[Any]:
+    @property
+    def pixel_size(self) -> float:
+        from xsurvey.spectra.sky.imagers import default_pixel_size
+
+        return self.options.pixel_size or default_pixel_size(self.events[0])
+
+    def readers(self, band: Span) -> tuple[list[Any], np.ndarray]:
+        """One for each input; and the channels of the band, by rising number, that an input holds only part of."""
         from xsurvey.spectra.sky.detectors import DetectorReader
-        from xsurvey.spectra.sky.energies import channel_finder
+        from xsurvey.spectra.sky.energies import channel_finder, whole_channels
         from xsurvey.spectra.sky.imagers import ImageReader
         from xsurvey.spectra.sky.pixels import CubeReader
 
         channels, in_band = self.channels, np.zeros(len(self.channels.numbers), bool)
         in_band[channels.ranks[channels.in_band(band)]] = True
+        bins = channels.bins[np.argsort(channels.numbers)]
         if self.cube:
-            return [CubeReader(self.cube, in_band)]
-        return [
-            ImageReader(file, channel_finder(file, channels), in_band, self.options.pixel_size or 1.0)
-            if file.instrument == "imager"
-            else DetectorReader(file, channel_finder(file, channels), in_band)
-            for file in self.events
-        ]
+            return [CubeReader(self.cube, in_band)], np.zeros_like(in_band)
+        finders = [channel_finder(file, channels) for file in self.events]
+        usable = in_band
+        for file, finder in zip(self.events, finders, strict=True):
+            usable = _after_filter(file, bins, usable, whole_channels(file, channels, finder))
+        readers: list[Any] = []
+        for file, finder in zip(self.events, finders, strict=True):
+            if file.instrument == "imager":
+                area = self.back_scale_factor * back_scale.of_unit_square(file) * self.pixel_size**2
+                readers.append(ImageReader(file, finder, usable, bins, area, self.pixel_size))
+            else:
+                area = CALORIMETER_BACK_SCALE if file.mission.back_scale_unit else np.nan
+                readers.append(DetectorReader(file, finder, usable, bins, area))
+        return readers, in_band & ~usable
 
     def record(self) -> dict[str, Any]:
         screen = self.events[0].screen.record() if self.events else {}
-        return self.options.record() | screen
+        is_resized = self.events and self.events[0].instrument == "imager" and self.pixel_size != 1
+        return self.options.record() | screen | ({"pixel_size": self.pixel_size} if is_resized else {})
+
+
+def _after_filter(file: EventFile, bins: np.ndarray, in_band: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """The channels of the band that are left. The model would expect counts in the others."""
+    usable = in_band & whole
+    if usable.sum() < MIN_CHANNELS:
+        raise XsurveyError(f"{file.path}: was filtered in energy, which left too little of the band; change --band")
+    if np.sum(in_band & ~whole) > 2:  # a filter at the band's own ends cuts through a channel at each
+        warn(
+            f"{file.path}: holds all events only within {bins[usable].min():.3g}-{bins[usable].max():.3g} keV of the "
+            "band, so its other channels are left out of the fit; give a --band inside that"
+        )
+    return usable
 
 
 def read_sky(
@@ -78,18 +110,26 @@ def read_sky(
     exposure: float | None,
     scratch: Path,
     barycentric: bool,
-    background: Callable[[Path | None], Path | None],
+    backgrounds: Backgrounds,
 ) -> tuple[list[Source], Observation | None]:
-    """Spectra that are ready to fit, or else an observation to bin, whose `background` stands in for the header's."""
+    """Spectra that are ready to fit, or else an observation to bin."""
     path = files[0].path
     if is_event_file(path):
         events = [read_events(file.path, options, exposure, scratch) for file in files]
         _check_together(events, responses)
-        rmf, arf, named = (ogip.named_file(path, events[0].keywords.get(key)) for key in ogip.LINKS)
-        table = _table(path, options, responses, rmf, arf, background(named))
-        velocity = _mean_velocity(events) if barycentric else None
-        pointing = headers.pointing(events[0].keywords)
-        return [], Observation(path, events, None, options, table, _channels(table, responses), pointing, velocity)
+        rmf, arf, named = events[0].named_files()
+        table = _table(path, options, responses, rmf, arf, backgrounds.in_place_of(named))
+        return [], Observation(
+            path=path,
+            events=events,
+            cube=None,
+            options=options,
+            table=table,
+            channels=_channels(table, responses),
+            pointing=headers.pointing(events[0].keywords),
+            barycentric=_mean_velocity(events) if barycentric else None,
+            back_scale_factor=_background_factor(table, backgrounds, events[0].mission),
+        )
     if not options.record():
         return read_inputs(files, responses, exposure, scratch, barycentric), None
     options.refuse(EVENT_OPTIONS, path, "is not an event file")
@@ -102,9 +142,17 @@ def read_sky(
         options.refuse(list(options.record()), path, "holds spectra with no place on the sky")
     if np.prod(extent(cube.region)) > MAX_PIXELS:
         raise XsurveyError(f"{path}: has more than the limit of {MAX_PIXELS:,} pixels; split the cube")
-    table = _table(path, options, responses, cube.rmf, cube.arf, background(cube.background))
+    table = _table(path, options, responses, cube.rmf, cube.arf, backgrounds.in_place_of(cube.background))
+    _background_factor(table, backgrounds, None)
     cube.columns(channels := _channels(table, responses), np.zeros(1, int))  # refuses another response's channels
     return [], Observation(path, [], cube, options, table, channels, cube.pointing, cube.barycentric)
+
+
+def _background_factor(table: Table, backgrounds: Backgrounds, mission: Mission | None) -> float:
+    if backgrounds.area or backgrounds.ignore:  # BACKSCAL then plays no part
+        return 1.0
+    named = [row.background for row in table.rows if row.background and row.background.exists()]
+    return back_scale.background_factor(named, mission)
 
 
 def _channels(table: Table, responses: Responses) -> Channels:
@@ -132,14 +180,16 @@ def _check_together(events: list[EventFile], responses: Responses) -> None:
     from xsurvey.spectra.sky.imagers import check_same_pointing
 
     first = events[0]
-    given = {"RESPFILE": responses.rmf, "ANCRFILE": responses.arf}
+    given = dict(zip(first.mission.response_keywords, (responses.rmf, responses.arf), strict=True))
     keys = ["TELESCOP", "INSTRUME", "FILTER", "GATEVALV", "BACKFILE", *(key for key in given if given[key] is None)]
     for file in events[1:]:
         for key in keys:
             own, theirs = (str(one.keywords.get(key) or "none").lower() for one in (file, first))
-            if own != theirs or file.instrument != first.instrument:
+            if own != theirs or (file.mission, file.channel_column) != (first.mission, first.channel_column):
                 what = f"its {key}" if own != theirs else "its columns"
                 raise XsurveyError(f"{file.path}: differs from {first.path.name} in {what}; map each on its own")
+        if file.screen.drop_pixels != first.screen.drop_pixels:
+            raise XsurveyError(f"{file.path}: was filtered to other pixels than {first.path.name}; give --drop-pixels")
         if file.instrument == "imager":
             check_same_pointing(file, first)
     openings = {file.path: _opening(file) for file in events}

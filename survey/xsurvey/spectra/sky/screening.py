@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from xsurvey.spectra.sky.missions import CALORIMETER_PIXELS, Mission
 from xsurvey.spectra.sky.options import SkyOptions
+from xsurvey.spectra.sky.subspace import Filter
 
 CALIBRATION_PIXEL = 12  # of Resolve and SXS, off the sky
 GRADE_COLUMNS = ("ITYPE", "GRADING", "GRADE", "PATTERN")
 CROSS_TALK = 0x80 >> 3  # the guides' STATUS[4], in the column's first byte
-LEAST_PI = {"resolve": 600, "sxs": 400}
 
 
 @dataclass(frozen=True)
@@ -21,20 +22,23 @@ class Screen:
     grades: tuple[int, ...] | None
     drop_pixels: tuple[int, ...]
     cuts: str | None  # the instrument whose usual cuts apply
+    least_pi: int | None
 
     @classmethod
-    def chosen(cls, path: Path, instrument: str, columns: Collection[str], options: SkyOptions) -> "Screen":
+    def chosen(
+        cls, path: Path, mission: Mission, columns: Collection[str], options: SkyOptions, pixel_filters: list[Filter]
+    ) -> "Screen":
         column = next((name for name in GRADE_COLUMNS if name in columns), None)
         if column is None:
             options.refuse(["grades"], path, "has no column of grades")
-        if instrument == "imager":
+        if mission.kind == "imager":
             options.refuse(["drop_pixels"], path, "has no numbered detector pixels")
-        cuts = instrument if options.screen else None
-        grades = (0,) if options.grades is None and cuts in LEAST_PI and column else options.grades
+        cuts = mission.kind if options.screen else None
+        grades = (0,) if options.grades is None and cuts in ("resolve", "sxs") and column else options.grades
         dropped = (27,) if options.drop_pixels is None and cuts == "resolve" else options.drop_pixels or ()
-        if instrument in LEAST_PI:
-            dropped = tuple(sorted({*dropped, CALIBRATION_PIXEL}))
-        return cls(column, grades or None, dropped, cuts)
+        if mission.kind in ("resolve", "sxs"):
+            dropped = tuple(sorted({*dropped, *_filtered_pixels(pixel_filters), CALIBRATION_PIXEL}))
+        return cls(column, grades or None, dropped, cuts, mission.least_pi if options.screen else None)
 
     def passes(self, events: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """A mask for each cut that the file has the columns for."""
@@ -46,8 +50,8 @@ class Screen:
             masks.append(events["GRADING"] >= 0)
         if self.drop_pixels:
             masks.append(~np.isin(events["pixel"], self.drop_pixels))
-        if self.cuts in LEAST_PI:
-            masks.append(events["channel"] >= LEAST_PI[str(self.cuts)])
+        if self.least_pi is not None:
+            masks.append(events["channel"] >= self.least_pi)
             if "STATUS" in events:
                 masks.append(events["STATUS"] & CROSS_TALK == 0)
         if self.cuts == "sxs" and "RISE_TIME" in events:
@@ -60,3 +64,11 @@ class Screen:
 
     def record(self) -> dict[str, Any]:
         return {"grades": self.grades, "drop_pixels": self.drop_pixels, "screen": self.cuts is not None}
+
+
+def _filtered_pixels(filters: list[Filter]) -> list[int]:
+    """Those that the file's own filters removed, which too few events might not show."""
+    if not filters:
+        return []
+    pixels = np.arange(CALORIMETER_PIXELS)
+    return pixels[~np.any([one.holds(pixels, pixels) for one in filters], axis=0)].tolist()

@@ -4,6 +4,8 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.job import Stage, Task
 from xsurvey.runtime.partitions import tiles, whole
@@ -33,7 +35,7 @@ class Mapper:
     summary: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._readers = self.observation.readers(self.band)
+        self._readers, self._filtered = self.observation.readers(self.band)
         self._parts = [(place, part) for place, reader in enumerate(self._readers) for part in reader.parts()]
         self.group, self._lookup = self.workspace.store / stored.GROUP, self.workspace.scratch / "bins.npy"
 
@@ -84,6 +86,7 @@ class Mapper:
         backgrounds = [rows[shares[0][0]].background for shares in layout["setups"]]
         attributes = {
             "channels": len(observation.channels.numbers),
+            "filtered_channels": np.flatnonzero(np.diff(self._filtered, prepend=False, append=False)).tolist(),
             "energies": layout["energies"],
             "area_scale": observation.cube.area_scale if observation.cube else 1.0,
             "has_sky": layout["wcs"] is not None,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -36,6 +37,17 @@ OF_BINS = {
 THROUGHPUT = Variable("sum over the pixels of relative exposure times vignetting, at each of the `energies`")
 
 
+@dataclass(frozen=True)
+class FilteredChannels:
+    """A QUALITY for every bin: bad in the channels that a filter emptied, wholly or in part."""
+
+    shape: tuple[int, int]
+    ends: tuple[int, ...]  # the start and the stop of each run of them
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return np.broadcast_to(np.searchsorted(self.ends, np.arange(self.shape[1]), "right") % 2, self.shape)[index]
+
+
 def stored_sources(store: Path, responses: Responses | None = None) -> list[Source]:
     """The bins as a list of spectra. The input files are not needed, but the responses must be as they were."""
     group, responses = store / GROUP, responses or Responses(None, None)
@@ -56,6 +68,8 @@ def stored_sources(store: Path, responses: Responses | None = None) -> list[Sour
         "sky_area": column("sky_area") if attributes["has_sky"] else None,
         "barycentric": attributes["barycentric"],
     }
+    if ends := attributes.get("filtered_channels"):
+        shared["quality"] = FilteredChannels((len(setups), attributes["channels"]), tuple(ends))
     files = [
         ResponseFiles(unchanged(**record["rmf"]), record["arf"] and unchanged(**record["arf"]))
         for record in attributes["responses"]

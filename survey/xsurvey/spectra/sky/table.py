@@ -1,15 +1,17 @@
 """The table that gives pixels or bins responses, exposures and backgrounds of their own."""
 
 import csv
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra import ogip
 from xsurvey.spectra.response import ResponseFiles
 from xsurvey.spectra.settings import check_exposure
@@ -18,6 +20,12 @@ from xsurvey.store.provenance import InputFile
 from xsurvey.store.text_file import read_text
 
 COLUMNS = ("pixel", "bin", "rmf", "arf", "exposure", "background")
+SYNONYMS = {
+    **dict.fromkeys(("respfile", "response", "rsp"), "rmf"),
+    **dict.fromkeys(("ancrfile", "ancr"), "arf"),
+    **dict.fromkeys(("exp", "exptime", "livetime", "seconds"), "exposure"),
+    **dict.fromkeys(("backfile", "back", "bkg", "bgd", "bg", "nxb"), "background"),
+}
 
 # The input's own "rmf" or "arf", which need not exist unless a row leaves that cell empty.
 Default = Callable[[str], InputFile | None]
@@ -51,22 +59,19 @@ class Table:
 def read_table(path: Path, default: Default, background: Path | None) -> Table:
     lines = [line for line in read_text(path).splitlines() if line.strip(" \t,;") and line.lstrip()[0] != "#"]
     separator = max(",;\t", key=lines[0].count) if lines else ","
-    header, *cells = list(csv.reader(lines, delimiter=separator, skipinitialspace=True)) or [[]]
+    try:
+        header, *cells = list(csv.reader(lines, delimiter=separator, skipinitialspace=True)) or [[]]
+    except csv.Error as error:
+        raise XsurveyError(f"{path}: is not a CSV table ({error}); check that it is the right file") from None
     names = [name.strip().lower() for name in header]
-    named = [name for name in names if name]
-    keys = {"pixel", "bin"} & {*named}
-    if len(keys) != 1 or not {*named} <= {*COLUMNS} or len({*named}) < len(named) or not cells:
-        raise XsurveyError(
-            f"{path}: needs a header with `pixel` or `bin` and any of rmf, arf, exposure and background, "
-            f"then a row for each; it has {', '.join(named)[:80] or 'nothing'}"
-        )
-    key = keys.pop()
+    key = _checked_key(path, names, has_rows=bool(cells))
+    width = max(place for place, name in enumerate(names, start=1) if name in COLUMNS)
     rows: list[Row] = []
     places: dict[int, int] = {}
     fingerprinted = cache(lambda file: None if file is None else InputFile.at(file))
     for line in cells:
-        row = {name: cell.strip() for name, cell in zip(names, line, strict=False) if name and cell.strip()}
-        if key not in row or len(row) < sum(bool(cell.strip()) for cell in line) or len(line) < len(named):
+        row = {name: cell.strip() for name, cell in zip(names, line, strict=False) if name in COLUMNS and cell.strip()}
+        if key not in row or "".join(line[len(names) :]).strip() or len(line) < width:
             raise XsurveyError(f"{path}: the row {separator.join(line)[:60]!r} does not fit the header; correct it")
         for number in numbers(row[key], path):
             if number in places:
@@ -78,6 +83,31 @@ def read_table(path: Path, default: Default, background: Path | None) -> Table:
             raise XsurveyError(f"{path}: {key} {row[key]} has no RMF; name one there, or give --rmf")
         rows.append(Row(ResponseFiles(rmf, arf), files.get("background", background), _seconds(path, row)))
     return Table(rows, path, key, places)
+
+
+def _checked_key(path: Path, names: list[str], has_rows: bool) -> str:
+    """The column that numbers the rows. Others than ours are ignored, unless they seem meant for ours."""
+    known, others = (
+        [name for name in names if name in COLUMNS],
+        [name for name in names if name and name not in COLUMNS],
+    )
+    for name in others:
+        words = [SYNONYMS.get(word, word) for word in (name, *re.findall("[a-z]+", name))]
+        missing = [column for column in COLUMNS[2:] if column not in known]
+        if meant := [match for word in words for match in get_close_matches(word, missing, 1, 0.8)]:
+            raise XsurveyError(
+                f"{path}: its column {name!r} would be ignored; name it {meant[0]}"
+                f"{', in seconds' if meant[0] == 'exposure' else ''}, or remove it"
+            )
+    keys = {"pixel", "bin"} & {*known}
+    if len(keys) != 1 or len({*known}) < len(known) or not has_rows or (others and len(known) == 1):
+        raise XsurveyError(
+            f"{path}: needs a header with either `pixel` or `bin` and any of rmf, arf, exposure and background, "
+            f"once each, then a row for each; it has {', '.join(filter(None, names))[:80] or 'nothing'}"
+        )
+    if others:
+        warn(f"{path}: only {', '.join(known)} are read, and not {', '.join(others)[:80]}; rename any that should be")
+    return keys.pop()
 
 
 def _named(table: Path, name: str) -> Path | None:

@@ -1,0 +1,113 @@
+"""Each mission's conventions: what its events' channels mean, which response they name, and the unit of BACKSCAL.
+
+docs/observations.md says what each was checked against.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from xsurvey.spectra.sky.headers import Keywords, is_simulated
+from xsurvey.store.keywords import text
+
+CHIP_COLUMNS = ("TM_NR", "CCDNR", "CCD_ID")  # of eROSITA, XMM-Newton and Chandra
+MODULE_COLUMN = "TM_NR"
+CALORIMETER_BACK_SCALE = 1 / 64  # of a pixel: xselect's DET image is 8 pixels square
+CALORIMETER_PIXELS = 36
+
+
+class PiScale(NamedTuple):
+    """Channel n of PI starts at `zero_kev` + n `width_kev`."""
+
+    channels: int
+    width_kev: float
+    zero_kev: float = 0.0
+
+    def kev(self, pi: np.ndarray) -> np.ndarray:
+        return self.zero_kev + (pi + 0.5) * self.width_kev
+
+
+@dataclass(frozen=True)
+class Mission:
+    """An instrument, or a simulator, whose files share conventions."""
+
+    name: str
+    telescope: str = ""  # patterns of TELESCOP and INSTRUME
+    instrument: str = ".*"
+    kind: Literal["imager", "resolve", "sxs", "sixte"] = "imager"  # all but imagers have numbered pixels
+    channel_columns: tuple[str, ...] = ("PI", "ENERGY")  # the best first; a real PHA is not calibrated
+    response_keywords: tuple[str, str] = ("RESPFILE", "ANCRFILE")
+    pi_scale: PiScale | None = None  # where PI is a channel number
+    pi_in_ev: bool = False
+    has_even_channels: bool = False  # of whole eV from 0, whatever the RMF's EBOUNDS say
+    least_pi: int | None = None  # of the usual screen
+    has_modules: bool = False  # telescopes that see the same sky, and whose areas add up
+    # "share" is of the range of X and Y; "pixel" is one unit of X squared; "detector" is CALORIMETER_BACK_SCALE.
+    back_scale_unit: Literal["share", "pixel", "deg2", "detector"] | None = "share"
+    sky_side: int | None = None  # of the whole image in X and Y
+    detector_side: int | None = None  # and in DETX and DETY, where regions are drawn on either
+
+
+EPIC = Mission("XMM-Newton", "XMM.*", pi_in_ev=True, has_even_channels=True, back_scale_unit="pixel")
+EROSITA = Mission("eROSITA", "EROSITA|SRG.EROSITA", pi_in_ev=True, has_modules=True, back_scale_unit="deg2")
+RESOLVE = Mission(
+    "XRISM Resolve", "XRISM", "RESOLVE", "resolve", ("PI",),
+    pi_scale=PiScale(60000, 0.0005), least_pi=600, back_scale_unit="detector",
+)  # fmt: skip
+SXS = Mission(
+    "Hitomi SXS", "HITOMI|ASTRO-H", "SXS", "sxs", ("PI",),
+    pi_scale=PiScale(32768, 0.0005), least_pi=400, back_scale_unit="detector",
+)  # fmt: skip
+XTEND = Mission("XRISM Xtend", "XRISM", "XTEND", pi_scale=PiScale(4096, 0.006), sky_side=2430, detector_side=1810)
+MISSIONS = (
+    Mission("Chandra ACIS", "CHANDRA|AXAF", "ACIS.*", pi_scale=PiScale(1024, 0.0146, -0.0146), sky_side=8192),
+    replace(EPIC, name="EPIC MOS", instrument="E?MOS.*"),
+    replace(EPIC, name="EPIC pn", instrument="E?PN"),
+    EPIC,
+    EROSITA,
+    RESOLVE,
+    SXS,
+    XTEND,
+    replace(XTEND, name="Hitomi SXI", telescope=SXS.telescope, instrument="SXI"),
+    Mission("Suzaku XIS", "SUZAKU", "XIS.*", pi_scale=PiScale(4096, 0.00365), sky_side=1536, detector_side=1024),
+    Mission("Swift XRT", "SWIFT", "XRT", pi_scale=PiScale(1024, 0.01), sky_side=1000),
+    Mission("NuSTAR", "NUSTAR", "FPM.*", pi_scale=PiScale(4096, 0.04, 1.6), sky_side=1000),
+)
+OTHER = Mission("another mission", channel_columns=("PI", "PHA", "ENERGY"))
+
+# Simulators write a real mission's TELESCOP but keep conventions of their own.
+SIMULATOR = replace(OTHER, name="a simulator", back_scale_unit=None)  # SOXS among them
+SIXTE_CALORIMETER = replace(SIMULATOR, name="SIXTE", kind="sixte", channel_columns=("SIGNAL",))
+SIXTE_IMAGER = replace(SIMULATOR, name="SIXTE", channel_columns=("PHA", "SIGNAL", "PI"))  # whose PI is -1
+SIXTE_CORRECTED = replace(SIXTE_IMAGER, channel_columns=("PI",), response_keywords=("PIRMF", "SPECARF"))
+
+
+def mission_of(keywords: Keywords) -> Mission:
+    """The mission that TELESCOP and INSTRUME name, in a file of any kind."""
+    telescope, instrument = (text(keywords, key).upper() for key in ("TELESCOP", "INSTRUME"))
+    for mission in MISSIONS:
+        if re.fullmatch(mission.telescope, telescope) and re.fullmatch(mission.instrument, instrument):
+            return mission
+    return OTHER
+
+
+def mission_of_events(keywords: Keywords, columns: Collection[str]) -> Mission:
+    """The mission whose conventions an event table with these columns follows."""
+    if {"PIXID", "SIGNAL", "RA", "DEC"} <= {*columns}:
+        return SIXTE_CALORIMETER
+    for calorimeter in (RESOLVE, SXS):
+        if "PIXEL" in columns and re.fullmatch(calorimeter.telescope, text(keywords, "TELESCOP").upper()):
+            return calorimeter
+    named = mission_of(keywords)
+    if named is EROSITA and (MODULE_COLUMN in columns or "PAT_TYP" in columns):  # SIXTE, too, writes this format
+        return named
+    if text(keywords, "PHA2PI").lower() not in ("", "none"):
+        return SIXTE_CORRECTED
+    if "sixte" in text(keywords, "CREATOR").lower() or "EVTYPE" in keywords or {"PH_ID", "SRC_ID"} <= {*columns}:
+        return SIXTE_IMAGER
+    if is_simulated(keywords):
+        return SIMULATOR
+    return named if named.kind == "imager" else replace(named, kind="imager", least_pi=None, back_scale_unit=None)
