@@ -138,14 +138,15 @@ def events_job(
             "gap": layout.gap,
         }
         closed = None if background is None else InputFile.at(background)
-        particle_yield = ParticleYield.measured(closed, cuts | detector, files)
-        workspace.begin({
+        identity = {
             "settings": {"method": chosen.name, "mode": chosen.mode, "max_loss": max_loss, **cuts, **detector},
             "inputs": [file.record() for file in files],
             "darks": [file.record() for file in dark_files],
             "network": chosen.weights.record() if chosen.weights else None,
             **({"background": closed.record()} if closed else {}),
-        })  # fmt: skip
+        }
+        particle_yield = ParticleYield.measured(closed, identity)
+        workspace.begin(identity)
         intake = yield from steps
         filtering = Filtering(
             workspace.store,
@@ -193,7 +194,8 @@ def _filter(filtering: Filtering, intake: Intake) -> Stages:
     )
     bands = Bands(*calibration["bands"])
     packed = yield Stage("pack", _pack_tasks(filtering, [result["events"] for result in found], prior, bands.cuts))
-    tallied = (filtering, bands, [result["in_bands"] for result in packed], total["tracks"])
+    counted = {"frames": intake.frames, "n_tracks": total["tracks"], "n_valid": total["valid"], "particle_share": prior}
+    tallied = (filtering, bands, [result["in_bands"] for result in packed], counted)
     (rejection,) = yield Stage("rejection", [Task(f"{WORKER}:measure_rejection", tallied)])
     hot = sorted({pixel for result in found for pixel in result["hot"]})
     return {

@@ -1,15 +1,12 @@
 """Finished event stores, which `frames filter` writes and which maps, reports and exports read."""
 
-import json
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.store.zarr_store import is_store
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -29,20 +26,6 @@ def likelihood_ratio(p_cosmic: Any, prior: float) -> np.ndarray:
     p_cosmic = np.asarray(p_cosmic, float)
     with np.errstate(divide="ignore"):
         return p_cosmic / (1 - p_cosmic) * (1 - prior) / prior
-
-
-def closed_attributes(path: Path, settings: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """The attributes of a store of frames with no X-rays, which must share the named `settings`."""
-    if not is_store(path, KIND):
-        raise XsurveyError(f"{path}: is not a finished event store; make one of the closed frames with `frames filter`")
-    attributes = json.loads((path / "zarr.json").read_bytes())["attributes"]
-    for name in names:
-        theirs, own = attributes["settings"].get(name), json.loads(json.dumps(settings.get(name)))
-        if theirs != own:
-            raise XsurveyError(f"{path}: its {name} is {theirs}, and the observation's {own}; filter the two alike")
-    if not (attributes["n_tracks"] and attributes["n_valid"]):
-        raise XsurveyError(f"{path}: has no particle tracks or no valid events; take more closed frames")
-    return attributes
 
 
 class EventStore:

@@ -1,14 +1,14 @@
 """How many valid events the particles make for each track, and so their share of all valid events."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
-from xsurvey.store.event_store import closed_attributes
+from xsurvey.store.closed_frames import check_closed
 from xsurvey.store.provenance import InputFile
 
-SHARED_SETTINGS = ("shape", "gap", "band", "mip_threshold")
 SPECTRUM_DRIFT = 0.03  # allowed for the particles' spectrum, which may differ between the two runs
 
 
@@ -17,16 +17,16 @@ class ParticleYield(NamedTuple):
 
     valid_per_track: float = 0.015
     relative_error: float = 0.4
+    closed: Path | None = None  # the store in which it was measured
 
     @classmethod
-    def measured(cls, closed: InputFile | None, settings: dict[str, Any], inputs: list[InputFile]) -> "ParticleYield":
+    def measured(cls, closed: InputFile | None, observation: Mapping[str, Any]) -> "ParticleYield":
+        """`observation` has the `settings` and `inputs` of the store being made."""
         if closed is None:
             return cls()
-        counts = closed_attributes(closed.path, settings, SHARED_SETTINGS)
-        if {file["fingerprint"] for file in counts["inputs"]} & {file.fingerprint for file in inputs}:
-            raise XsurveyError(f"{closed.path}: was made from these very frames; give a store of closed frames")
+        counts = check_closed(closed.path, observation)
         valid, tracks = counts["n_valid"], counts["n_tracks"]
-        return cls(valid / tracks, float(np.sqrt(1 / valid + 1 / tracks + SPECTRUM_DRIFT**2)))
+        return cls(valid / tracks, float(np.sqrt(1 / valid + 1 / tracks + SPECTRUM_DRIFT**2)), closed.path)
 
     def events(self, tracks: int) -> float:
         return self.valid_per_track * (tracks + 1)

@@ -3,20 +3,34 @@
 The thresholds cut the range of `p_cosmic` into bands. The probes say how X-rays share out among the bands, and
 any excess of valid events in one is background. That alone cannot tell how much background hides among the
 X-rays in the lowest bands, so the fit has two priors: the tracks give the amount of background, and the method's
-own likelihood ratios give its shares, which may be wrong by a smooth factor.
+own likelihood ratios give its shares, which may be wrong by a smooth factor. Closed frames measure both.
 """
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy.linalg import block_diag
 
 from xsurvey.frames.detector.scene import CELL, Rates, Scene
 from xsurvey.frames.filtering.efficiency import Calibration, Tables
 from xsurvey.frames.filtering.plan import Bands
+from xsurvey.store.closed_frames import ClosedFrames
 from xsurvey.store.zarr_store import Variable
 
 MAX_LOG_RATIO = 6.0  # the probes sample higher ones too rarely to average them
 RATIO_ERROR, RATIO_SMOOTHNESS, BAND_ERROR = 0.7, 1.5, 0.15  # all in the log of the likelihood ratio
+# Closed frames differ a little from the observation. These are shares: of what the company of siblings removes,
+# alike at all thresholds, and of what chance removes, at each on its own.
+SIBLING_ERROR, CHANCE_ERROR = 0.1, 0.04
 STEPS, MAX_STEP = 40, 0.5
 PILE_UP_RATE = 0.01  # soft clusters a frame in one cell of `Rates.brightness`
+
+
+class Measured(NamedTuple):
+    """The share of the background above each band but the last."""
+
+    removed: np.ndarray
+    covariance: np.ndarray
 
 
 def bands_of(calibration: Calibration) -> Bands:
@@ -41,15 +55,28 @@ def count_tracks(scene: Scene, rates: Rates, frames: float) -> int:
     return round(np.count_nonzero(~is_piled[y, x]) / (1 - is_piled.mean()))
 
 
+def removed_in_closed(bands: Bands, closed: ClosedFrames) -> Measured:
+    cuts = [closed.cut_like(threshold) for threshold in np.unique(bands.cuts)[:-1]]
+    kept, their_efficiency = np.reshape([(is_kept.mean(), share) for is_kept, share in cuts], (-1, 2)).T
+    efficiency, count = np.cumsum(bands.xrays)[:-1], len(closed.x)
+    factor = efficiency / their_efficiency
+    sampling = np.minimum.outer(kept, kept) * (1 - np.maximum.outer(kept, kept)) / count + 1 / count**2
+    by_siblings = SIBLING_ERROR * (efficiency - kept * factor)
+    by_chance = CHANCE_ERROR * (1 - efficiency) + 1 / count
+    covariance = sampling * np.outer(factor, factor) + np.outer(by_siblings, by_siblings) + np.diag(by_chance**2)
+    return Measured(1 - kept * factor, covariance)
+
+
 def estimate_rejection(
-    bands: Bands, counts: np.ndarray, *, background: float, background_error: float
+    bands: Bands, counts: np.ndarray, *, background: tuple[float, float], closed: ClosedFrames | None
 ) -> tuple[dict[str, float], Tables]:
     """From the valid events in each band, and how many of them the tracks suggest, with its relative error."""
     xrays, band = np.array(bands.xrays), np.searchsorted(np.unique(bands.cuts), bands.cuts)
     above = np.arange(len(xrays)) > band[:, None]
     removed = error = np.zeros(len(band))
     if counts.sum() and np.count_nonzero(xrays) > 1:
-        removed, error = _fit(bands, counts, above, (background, background_error))
+        measured = removed_in_closed(bands, closed) if closed else Measured(np.zeros(0), np.zeros((0, 0)))
+        removed, error = _fit(bands, counts, above=above, background=background, measured=measured)
     # For a faint source on the particle background, (signal / noise)^2 goes as this.
     remaining = np.maximum(1 - removed, 1e-3)
     gain = (1 - above @ xrays) ** 2 / remaining
@@ -66,7 +93,7 @@ def estimate_rejection(
 
 
 def _fit(
-    bands: Bands, counts: np.ndarray, above: np.ndarray, background: tuple[float, float]
+    bands: Bands, counts: np.ndarray, *, above: np.ndarray, background: tuple[float, float], measured: Measured
 ) -> tuple[np.ndarray, np.ndarray]:
     """Gauss-Newton steps in the logs of the amount of background and of the factors on the likelihood ratios."""
     xrays, probe_variance, log_ratio = (np.array(values) for values in bands[1:])
@@ -76,16 +103,20 @@ def _fit(
     prior[0, 0] = background[1] ** 2
     prior[1:, 1:] = RATIO_ERROR**2 * np.exp(-(distance**2) / 2) + BAND_ERROR**2 * np.eye(size)
     start = np.append(np.log(min(background[0], total)), np.zeros(size))
-    logs = start.copy()
+    logs, above_edge = start.copy(), np.arange(size) > np.arange(len(measured.removed))[:, None]
     for _ in range(STEPS):
         amount, shares = np.exp(logs[0]), xrays * np.exp(log_ratio + logs[1:])
         shares /= shares.sum()
         share_slopes = np.diag(shares) - np.outer(shares, shares)
         expected = (total - amount) * xrays + amount * shares
-        slopes = amount * np.column_stack([shares - xrays, share_slopes])
-        noise = np.diag(expected + (total - amount) ** 2 * probe_variance + 1)
+        residuals = np.append(counts - expected, measured.removed - above_edge @ shares)
+        slopes = np.column_stack(
+            [np.zeros(len(residuals)), np.vstack([amount * share_slopes, above_edge @ share_slopes])]
+        )
+        slopes[:size, 0] = amount * (shares - xrays)
+        noise = block_diag(np.diag(expected + (total - amount) ** 2 * probe_variance + 1), measured.covariance)
         gain = np.linalg.solve(slopes @ prior @ slopes.T + noise, slopes @ prior).T
-        step = start + gain @ (counts - expected + slopes @ (logs - start)) - logs
+        step = start + gain @ (residuals + slopes @ (logs - start)) - logs
         logs += step / max(np.abs(step).max() / MAX_STEP, 1)
         logs[0] = min(logs[0], np.log(total))
     covariance = (prior - gain @ slopes @ prior)[1:, 1:]

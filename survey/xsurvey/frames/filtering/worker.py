@@ -1,6 +1,6 @@
 """The tasks of `frames filter`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from xsurvey.frames.inputs.dense import LISTED, hot_pixels, threshold_frames
 from xsurvey.frames.inputs.scan import read_share
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.job import Done
+from xsurvey.store.closed_frames import ClosedFrames, same_filter
 from xsurvey.store.event_store import is_kept, probability
 from xsurvey.store.zarr_store import add_variables, write_region
 
@@ -101,12 +102,16 @@ def pack_events(chunk: Chunk) -> Done:
     return Done({"kept": int(columns["keep"].sum()), "in_bands": in_bands.tolist()}, files)
 
 
-def measure_rejection(argument: tuple[Filtering, Bands, list[list[int]], int]) -> Done:
-    filtering, bands, in_bands, tracks = argument
+def measure_rejection(argument: tuple[Filtering, Bands, list[list[int]], dict[str, Any]]) -> Done:
+    """The last of the arguments has the store's counts and prior, as its attributes will."""
+    filtering, bands, in_bands, counted = argument
+    particles, method = filtering.particle_yield, filtering.method
+    attributes = {**counted, "method": method.label, "network": method.weights and method.weights.record()}
+    closed = ClosedFrames(particles.closed, attributes) if particles.closed else None
     summary, tables = estimate_rejection(
         bands,
         np.reshape(in_bands, (-1, len(bands.xrays))).sum(axis=0),
-        background=filtering.particle_yield.events(tracks),
-        background_error=filtering.particle_yield.relative_error,
+        background=(particles.events(attributes["n_tracks"]), particles.relative_error),
+        closed=closed if closed and same_filter(closed.store.attrs, attributes) else None,
     )
     return Done(summary, write_tables(filtering.store, tables))
