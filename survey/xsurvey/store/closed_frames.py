@@ -11,7 +11,8 @@ from xsurvey.errors import XsurveyError
 from xsurvey.store.event_store import KIND, EventStore, likelihood_ratio, probability
 from xsurvey.store.zarr_store import is_store, open_store
 
-CAMERA_SETTINGS = {"shape": None, "gap": 0, "band": None, "mip_threshold": None, "island": 3}  # with their defaults
+# Each with its value in a store that does not state it.
+CAMERA_SETTINGS: dict[str, Any] = {"shape": None, "gap": 0, "band": None, "mip_threshold": None, "island": 3}
 EXCESS_SIGMA, EXCESS_SHARE = 5.0, 0.25
 
 

@@ -31,7 +31,7 @@ from xsurvey_kernels.frames.unet import UNet
 STEPS = {"context": 6000, "cascade": 4000}
 FEWEST_PARTICLES, MOST_PARTICLES = 100, 20_000  # that give a valid event, in one library
 # Closed frames have too few events to learn from nothing, so they adjust the built-in weights, gently.
-EVENTS_PER_ADJUSTING_STEP, ADJUSTING_RATE = 8, 0.3
+EVENTS_PER_ADJUSTING_STEP, ADJUSTING_RATE = 24, 0.2
 XRAY_FRAMES = 3  # for each planted particle
 QUADRANT_CONDITIONS = (
     Conditions(),
