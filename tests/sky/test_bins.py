@@ -8,7 +8,7 @@ from scipy import ndimage
 import observed
 import toy
 from observed import RESOLVE, SECONDS
-from xsurvey import XsurveyError
+from xsurvey import XsurveyError, XsurveyWarning
 from xsurvey.spectra.instruments import gaussian_response, write_response
 from xsurvey.spectra.sky.field import footprint
 from xsurvey.spectra.sky.stored import stored_sources
@@ -55,6 +55,37 @@ def test_adaptive_bins_are_compact_and_unbiased(rng, side, total):
     for number, box in enumerate(ndimage.find_objects(image + 1)):
         assert ndimage.label(image[box] == number, np.ones((3, 3)))[1] == 1
         assert max(image[box].shape) <= 2.2 * np.sqrt(areas[number])
+
+
+def is_one_piece(image, number):
+    return ndimage.label(image == number, np.ones((3, 3)))[1] == 1
+
+
+@given(st.integers(4, 40), st.floats(0, 0.5), st.floats(0, 2), st.integers(0, 99))
+def test_adaptive_bins_are_connected_round_any_holes(side, holes, level, seed):
+    rng = np.random.default_rng(seed)
+    inside = rng.random((side, side)) >= holes
+    inside[:, side // 2 : side // 2 + seed % 4] = False
+    inside[0, 0] = True
+    counts = rng.poisson(10**level * rng.lognormal(0, 1, inside.shape)) * inside
+    y, x = np.nonzero(inside)
+    image = np.full(inside.shape, -1)
+    image[inside] = voronoi_bins(x, y, counts[inside], 300)
+    islands = ndimage.label(inside, np.ones((3, 3)))[0]
+    in_island = np.bincount(islands.ravel(), counts.ravel())
+    least = min(300, in_island.max())
+    np.testing.assert_array_equal(image >= 0, inside & (in_island[islands] >= least))
+    for number in range(image.max() + 1):
+        assert is_one_piece(image, number)
+        assert counts[image == number].sum() >= least
+
+
+def test_a_faint_island_is_left_out_with_a_warning(binned, tmp_path, rng):
+    counts = np.zeros((16, 16), int)
+    counts[:, :8], counts[:, 12:] = 40, 8
+    with pytest.warns(XsurveyWarning, match="9% of the counts are in no bin"):
+        maps, _ = binned(observed.write_imaged(tmp_path / "a.evt", observed.photons(counts, rng)), min_counts=1000)
+    np.testing.assert_array_equal(maps["bin"] >= 0, counts == 40)
 
 
 @pytest.mark.parametrize("brightness", [0.3, 3, 100])
@@ -115,8 +146,7 @@ def test_lists_of_detector_pixels(binned, resolve, tmp_path):
         ("image\ncircle(500,5,3)", "line 2: holds the centre of no pixel"),
         ("fk5\ncircle(330,-30,1)", "line 2: holds the centre of no pixel"),
         ("linear\ncircle(5,5,3)", "line 1"),
-        ("image\nepanda(5,5,0,360,4,1,2,3,4,1,0)", "line 2: .* is not a circle"),
-        ("image\ncircle(5,5)", "line 2: .* is not a circle"),
+        ("image\ncircle(5,5)", "line 2: circle has 2 numbers"),
         ("image\n-circle(5,5,2)", "no region to fit"),
         ("1,2,3", "no numbered detector pixels"),
     ],

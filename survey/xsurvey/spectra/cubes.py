@@ -10,6 +10,7 @@ from xsurvey.spectra import ogip
 from xsurvey.spectra.settings import check_exposure
 from xsurvey.spectra.sky.field import celestial, pixel_area, wcs_text
 from xsurvey.spectra.sky.headers import barycentric_velocity, keywords_of, pointing
+from xsurvey.spectra.sky.physical import PhysicalGrid
 from xsurvey.spectra.stack import Stack
 from xsurvey.store.fitsfile import FitsArray
 from xsurvey.store.zarr_input import ZarrArray, dimension_names
@@ -76,10 +77,12 @@ def _stack(
     if not isinstance(seconds, int | float):
         raise XsurveyError(f"{path}: has no EXPOSURE; give it with --exposure, in seconds")
     rmf, arf, background = (ogip.named_file(path, keywords.get(key)) for key in ogip.LINKS)
+    has_channels_first = isinstance(cube, FitsArray)
     if count and cube.shape[0] == count(rmf, arf) != cube.shape[2]:  # energy as the third FITS axis, as DS9 likes it
-        cube, chunk = cube.transpose(1, 2, 0), chunk[1:]
+        cube, chunk, has_channels_first = cube.transpose(1, 2, 0), chunk[1:], False
     with ogip.reading(path, "cube"):
         region, area = whole(cube.shape[:2]), pixel_area(celestial(keywords.get("WCS")))
+        physical_grid = PhysicalGrid.of_cube(keywords, has_channels_first)
     return Stack(
         path,
         region,
@@ -93,6 +96,7 @@ def _stack(
         back_scale=float(keywords.get("BACKSCAL", 1)),
         sky_area=area,
         barycentric=barycentric_velocity(keywords) if barycentric else None,
+        physical_grid=physical_grid,
         wcs=keywords.get("WCS"),
         pointing=pointing(keywords),
     )

@@ -10,6 +10,7 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.partitions import Box, extent
 from xsurvey.spectra.channels import Channels
+from xsurvey.spectra.sky.physical import PhysicalGrid
 
 BAD_QUALITY = (1, 5)
 
@@ -67,6 +68,7 @@ class Stack:
     back_scale: Sliceable | float = 1.0  # its BACKSCAL
     sky_area: Sliceable | float | None = None  # arcmin^2, where known
     barycentric: float | None = None  # km/s to add to a velocity; None where the header does not allow it
+    physical_grid: PhysicalGrid | None = None  # of a cube
     wcs: str | None = None
     pointing: tuple[float, float] | None = None  # RA and Dec, of a cube
 

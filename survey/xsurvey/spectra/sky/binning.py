@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.runtime.job import Done
 from xsurvey.spectra.plan import MAX_SPECTRA
 from xsurvey.spectra.sky import stored
@@ -21,6 +21,7 @@ from xsurvey.spectra.sky.table import Table
 from xsurvey.store.zarr_store import Variable, add_variables, write_region
 
 BINS_CHUNK = 4096
+MAX_UNBINNED_SHARE = 0.01  # of the counts, without a warning
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,24 @@ def make_bins(task: Binning) -> Done:
     if not field.counts.any():
         raise XsurveyError(f"{task.source}: has no counts in the band; check --band and the response")
     labels = _labels(task, field)
-    binned, labels_binned = field.only(labels >= 0), labels[labels >= 0]
-    numbers = np.unique(labels_binned)
+    numbers = np.unique(labels[labels >= 0])
     if len(numbers) > MAX_SPECTRA:
         raise XsurveyError(f"{task.source}: {len(numbers):,} bins exceed the limit of {MAX_SPECTRA:,}; make fewer")
-    bins = stored.row_of_bin(numbers, labels_binned)
-    rows = _table_rows(task.table, binned, labels_binned)
-    seconds = np.array([row.seconds for row in task.table.rows])[rows]
-    seconds = np.where(np.isnan(seconds), binned.seconds, seconds)
+    files = [*_paint(task, "bin", field, labels), *_paint(task, "pixel_counts", field, field.counts)]
+    lookup = np.full(field.keys.max() + 2, -1, np.int32)
+    # From here on, only the pixels in bins. A large map's arrays are let go as soon as they can be.
+    field, labels = field.only(labels >= 0), labels[labels >= 0]
+    bins = np.searchsorted(numbers, labels).astype(np.int32)
+    lookup[field.keys[field.keys >= 0]] = bins[field.keys >= 0]
+    np.save(task.lookup, lookup)
+    rows = _table_rows(task.table, field, labels).astype(np.int32)
+    del lookup, labels
+    listed = np.array([row.seconds for row in task.table.rows])
+    seconds = field.seconds if np.isnan(listed).all() else np.where(np.isnan(listed)[rows], field.seconds, listed[rows])
 
     pixels = np.bincount(bins)
     exposure = (np.bincount(bins, seconds) / pixels).round(6)
-    planes = vignetting.at(binned) if vignetting else [1.0]
+    planes = vignetting.at(field) if vignetting else [1.0]
     throughput = np.column_stack([np.bincount(bins, seconds * plane) / exposure for plane in planes])
     setups, setup = _setups(task.table, numbers, bins, rows, seconds)
     of_bins = {
@@ -68,14 +75,9 @@ def make_bins(task: Binning) -> Done:
         "back_scale": pixels * field.back_scale,
         "setup": setup,
     }
-    on_map = {
-        "bin": field.painted(labels, -1),
-        "pixels": binned.painted(pixels[bins], 0),
-        "pixel_counts": field.painted(field.counts, 0),
-    }
     group = task.store / stored.GROUP
-    files = [
-        *_write(task.store, stored.ON_MAP, on_map, {"y": stored.MAP_CHUNK, "x": stored.MAP_CHUNK}),
+    files += [
+        *_paint(task, "pixels", field, pixels.astype(np.int32)[bins]),
         *_write(group, stored.OF_BINS, of_bins, {"spectrum": BINS_CHUNK}),
         *_write(
             group,
@@ -84,12 +86,9 @@ def make_bins(task: Binning) -> Done:
             {"spectrum": BINS_CHUNK, "energy": len(energies)},
         ),
     ]
-    lookup = np.full(field.keys.max() + 2, -1, np.int32)
-    lookup[binned.keys[binned.keys >= 0]] = bins[binned.keys >= 0]
-    np.save(task.lookup, lookup)
     layout = {"shape": field.shown.shape, "physical": field.physical, "wcs": wcs_text(field.wcs)}
     found = {"bins": len(numbers), "pixels": len(bins), "energies": energies.tolist(), "setups": setups}
-    return Done(layout | found | {"counts": round(binned.counts.sum())}, [*files, task.lookup])
+    return Done(layout | found | {"counts": round(field.counts.sum())}, [*files, task.lookup])
 
 
 def _labels(task: Binning, field: Field) -> np.ndarray:
@@ -102,12 +101,22 @@ def _labels(task: Binning, field: Field) -> np.ndarray:
     if (options.min_counts or 0) > field.counts.sum():
         raise XsurveyError(f"{task.source}: has only {field.counts.sum():,.0f} counts in the band; lower --min-counts")
     if least := task.default_counts if options.min_counts is None else options.min_counts:
-        from xsurvey.spectra.sky.voronoi import voronoi_bins
-
-        side = np.sqrt(field.area)
-        return voronoi_bins(field.x / side, field.y / side, field.counts, least)
+        return _adaptive_labels(task.source, field, least)
     lit = field.counts > 0
-    return np.where(lit, field.keys if field.is_numbered else np.cumsum(lit) - 1, -1)
+    return np.where(lit, field.keys if field.is_numbered else np.cumsum(lit, dtype=np.int32) - 1, -1)
+
+
+def _adaptive_labels(source: Path, field: Field, least: int) -> np.ndarray:
+    from xsurvey.spectra.sky.voronoi import voronoi_bins
+
+    x, y = (axis if field.area == 1 else axis / np.sqrt(field.area) for axis in (field.x, field.y))
+    labels = voronoi_bins(x, y, field.counts, least, shown=field.shown)
+    if (share := field.counts[labels < 0].sum() / field.counts.sum()) > MAX_UNBINNED_SHARE:
+        warn(
+            f"{source}: {share:.0%} of the counts are in no bin, being in separate patches with under {least:,} each; "
+            "lower --min-counts, or draw regions"
+        )
+    return labels
 
 
 def _table_rows(table: Table, field: Field, labels: np.ndarray) -> np.ndarray:
@@ -121,10 +130,10 @@ def _setups(
 ) -> tuple[list[list[tuple[int, float]]], np.ndarray]:
     """The distinct mixtures of the table's rows, by shares of the exposure, and which each bin has."""
     firsts: dict[Any, int] = {}
-    rows = np.array([firsts.setdefault(row[:2], place) for place, row in enumerate(table.rows)])[rows]
+    alike = np.array([firsts.setdefault(row[:2], place) for place, row in enumerate(table.rows)])
     if len(firsts) == 1:
         return [[(0, 1.0)]], np.zeros(len(numbers), int)
-    pairs, inverse = np.unique(bins * len(table.rows) + rows, return_inverse=True)
+    pairs, inverse = np.unique(bins.astype(np.int64) * len(table.rows) + alike[rows], return_inverse=True)
     owners, rows = np.divmod(pairs, len(table.rows))
     shares = np.bincount(inverse, seconds) / np.bincount(bins, seconds)[owners]
     distinct: dict[tuple[tuple[int, float], ...], int] = {}
@@ -140,10 +149,15 @@ def _setups(
     return list(map(list, distinct)), np.array(setup)
 
 
+def _paint(task: Binning, name: str, field: Field, values: np.ndarray) -> list[Path]:
+    variable, chunks = stored.ON_MAP[name], {"y": stored.MAP_CHUNK, "x": stored.MAP_CHUNK}
+    return _write(task.store, {name: variable}, {name: field.painted(values, variable.missing)}, chunks)
+
+
 def _write(
     group: Path, variables: Mapping[str, Variable], arrays: Mapping[str, np.ndarray], chunks: Mapping[str, int]
 ) -> list[Path]:
     sizes = dict(zip(chunks, next(iter(arrays.values())).shape, strict=True))
     add_variables(group, variables, sizes, tuple(min(chunks[name], size) for name, size in sizes.items()))
-    typed = {name: values.astype(variables[name].dtype) for name, values in arrays.items()}
+    typed = {name: values.astype(variables[name].dtype, copy=False) for name, values in arrays.items()}
     return [*write_region(group, (), typed), *(group / name / "zarr.json" for name in arrays)]

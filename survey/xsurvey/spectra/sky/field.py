@@ -1,15 +1,19 @@
 """The pixels that saw the sky, and where they lie on the map."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xsurvey.spectra.sky.physical import PhysicalGrid
+
 if TYPE_CHECKING:
     from astropy.wcs import WCS
 
 MAX_PIXELS = 25_000_000
+BLOCK_PIXELS = 2**20
 HOLE_COUNTS = 30  # either side of an empty patch, beyond which it is no accident
 
 
@@ -28,21 +32,34 @@ class Field:
     area: float = 1.0  # of a pixel, in places on the map
     back_scale: float = np.nan  # of a pixel
     physical: tuple[float, float, float] = (1.0, 1.0, 1.0)  # DS9's coordinates at the map's first place, and the step
+    stated_grid: PhysicalGrid | None = None  # in place of those, from a cube's header
+
+    @property
+    def physical_grid(self) -> PhysicalGrid:
+        x, y, step = self.physical
+        return self.stated_grid or PhysicalGrid.of_steps((x, y), (step, step))
 
     @classmethod
     def of_grid(cls, inside: np.ndarray, counts: np.ndarray, seconds: np.ndarray | float, **others: Any) -> "Field":
-        y, x = np.nonzero(inside)
+        keys = np.flatnonzero(inside).astype(np.int32)
+        y, x = np.divmod(keys, inside.shape[1])
         shown = np.full(inside.shape, -1, np.int32)
-        shown[y, x] = np.arange(len(x))
-        seconds = np.broadcast_to(seconds, inside.shape)[y, x]
-        return cls(shown, x, y, np.flatnonzero(inside), counts[y, x], seconds, **others)
+        shown[inside] = np.arange(len(x), dtype=np.int32)
+        return cls(shown, x, y, keys, counts[inside], np.broadcast_to(seconds, inside.shape)[inside], **others)
 
     def only(self, kept: np.ndarray) -> "Field":
+        if kept.all():
+            return self
         arrays = {name: getattr(self, name)[kept] for name in ("x", "y", "keys", "counts", "seconds")}
-        return replace(self, shown=self.painted(np.where(kept, np.cumsum(kept) - 1, -1), -1), **arrays)
+        return replace(self, shown=self.painted(np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1), -1), **arrays)
+
+    def in_blocks(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """A function of the pixels' x and y, which may take much memory for each."""
+        blocks = (slice(start, start + BLOCK_PIXELS) for start in range(0, len(self.x) or 1, BLOCK_PIXELS))
+        return np.concatenate([function(self.x[block], self.y[block]) for block in blocks])
 
     def painted(self, values: np.ndarray, missing: float) -> np.ndarray:
-        return np.append(values, missing)[self.shown]
+        return np.append(values, values.dtype.type(missing))[self.shown]
 
 
 def pixel_area(wcs: "WCS | None") -> float | None:

@@ -11,6 +11,7 @@ from xsurvey.errors import XsurveyError
 from xsurvey.spectra import ogip
 from xsurvey.spectra.response import KEV_PER_UNIT
 from xsurvey.spectra.sky.field import Field, celestial
+from xsurvey.spectra.sky.physical import IMAGE, PhysicalGrid
 from xsurvey.store.fitsfile import open_fits
 
 if TYPE_CHECKING:
@@ -25,30 +26,43 @@ class Image:
     path: Path
     planes: np.ndarray  # (plane, y, x)
     wcs: "WCS | None"
+    physical_grid: PhysicalGrid | None
 
     def at(self, field: Field) -> Iterator[np.ndarray]:
         """Each plane at the pixels' centres; NaN off its edge."""
+        height, width = self.planes.shape[1:]
+
+        def flat_places(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+            x, y = (np.floor(axis + 0.5 + 1e-6) for axis in self._own_pixels(field, x, y))
+            return np.where((x >= 0) & (x < width) & (y >= 0) & (y < height), y * width + x, -1).astype(np.int32)
+
+        if not (inside := (places := field.in_blocks(flat_places)) >= 0).any():
+            raise XsurveyError(f"{self.path}: covers none of the map; check its coordinates")
+        return (np.where(inside, plane.ravel()[places], np.nan) for plane in self.planes)
+
+    def _own_pixels(self, field: Field, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By sky coordinates, else by physical ones, else pixel for pixel."""
         from astropy.wcs.utils import pixel_to_pixel
 
-        x, y, shape = field.x, field.y, self.planes.shape[1:]
         if self.wcs is not None and field.wcs is not None:
-            x, y = pixel_to_pixel(field.wcs, self.wcs, x, y)
-        elif shape != field.shown.shape:
+            return pixel_to_pixel(field.wcs, self.wcs, x, y)
+        shape = self.planes.shape[1:]
+        # A cube that has lost its keywords still goes with an image of its own shape.
+        if self.physical_grid and (shape != field.shown.shape or field.physical_grid != IMAGE):
+            return self.physical_grid.to_image(*field.physical_grid.from_image(x, y))
+        if shape != field.shown.shape:
             raise XsurveyError(
                 f"{self.path}: is {shape[1]} by {shape[0]} pixels but the map is {field.shown.shape[1]} by "
                 f"{field.shown.shape[0]}; make it on the map's grid, or give both sky coordinates"
             )
-        x, y = np.floor(x + 0.5 + 1e-6), np.floor(y + 0.5 + 1e-6)
-        if not (inside := (x >= 0) & (x < shape[1]) & (y >= 0) & (y < shape[0])).any():
-            raise XsurveyError(f"{self.path}: covers none of the map; check its sky coordinates")
-        rows, columns = (np.where(inside, axis, 0).astype(int) for axis in (y, x))
-        return (np.where(inside, plane[rows, columns], np.nan) for plane in self.planes)
+        return x, y
 
 
 def _image(path: Path, hdus: Any, axes: tuple[int, ...]) -> tuple[Image, Any]:
     for hdu in hdus:
         if hdu.is_image and len(hdu.shape) in axes:
-            return Image(path, np.array(hdu.data, float, ndmin=3), celestial(hdu.header)), hdu.header
+            planes, grid = np.array(hdu.data, float, ndmin=3), PhysicalGrid.of_header(hdu.header)
+            return Image(path, planes, wcs=celestial(hdu.header), physical_grid=grid), hdu.header
     raise ValueError("it holds no image")
 
 
@@ -65,7 +79,7 @@ def mapped_bins(image: Image, field: Field) -> np.ndarray:
     (numbers,) = image.at(field)
     if not np.any(numbers >= 0):
         raise XsurveyError(f"{image.path}: puts no pixel with data in a bin; number the bins from 0")
-    return np.where(numbers >= 0, numbers, -1).astype(int)
+    return np.where(numbers >= 0, numbers, -1).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,8 @@ class OffAxis:
 
         if field.wcs is None:
             raise XsurveyError("the input has no sky coordinates, which a VIGNET table needs; give an image instead")
-        angles = field.wcs.pixel_to_world(field.x, field.y).separation(SkyCoord(*self.pointing, unit="deg")).deg
+        wcs, aim = field.wcs, SkyCoord(*self.pointing, unit="deg")
+        angles = field.in_blocks(lambda x, y: wcs.pixel_to_world(x, y).separation(aim).deg)
         return (np.interp(angles, self.angles, plane) for plane in self.planes)
 
 

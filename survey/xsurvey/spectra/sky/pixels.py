@@ -52,4 +52,5 @@ class CubeReader:
         for box, tally in zip(readers[0].parts(), tallies[0], strict=True):
             counts[box] = tally["counts"]
         inside = footprint(np.nan_to_num(counts)) & np.isfinite(counts)
-        return Field.of_grid(inside, counts, stack.exposure, wcs=celestial(stack.wcs), back_scale=stack.back_scale)  # type: ignore[arg-type]
+        placement = {"wcs": celestial(stack.wcs), "stated_grid": stack.physical_grid}
+        return Field.of_grid(inside, counts, stack.exposure, back_scale=stack.back_scale, **placement)  # type: ignore[arg-type]

@@ -9,11 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from xsurvey.spectra.sky.connecting import connected_bins
+
 MARGIN = 1.1
 MAX_ROUNDNESS = 0.6  # a bin's radius over that of a disc of its area, less 1
 ITERATIONS = 20
 CANDIDATES = 8  # nearest generators among which a pixel chooses
-MAX_POINTS = 20_000
+MAX_POINTS = 20_000  # beyond which faint pixels are joined in blocks
+MAX_BLOCKS = 1_500_000  # beyond which the blocks may be brighter
+QUERY_POINTS = 2**18
 BLOCKS_PER_BIN = 100
 ROOMY = 1.2  # mean counts, over the floor, at which few bins fall short
 
@@ -34,32 +38,52 @@ class Points(NamedTuple):
         return Points(*(array[index] for array in self))
 
 
-def voronoi_bins(x: np.ndarray, y: np.ndarray, counts: np.ndarray, least: float) -> np.ndarray:
-    """A bin for each pixel, numbered from the brightest. Each holds `least` counts, if the whole does."""
-    pixels = Points(np.column_stack([x, y]).astype(float), counts.astype(float), np.ones(len(x)))
-    blocks = _blocks(pixels, least / BLOCKS_PER_BIN) if len(x) > MAX_POINTS else np.arange(len(x))
-    points = pixels.joined(blocks)
+def voronoi_bins(
+    x: np.ndarray, y: np.ndarray, counts: np.ndarray, least: float, shown: np.ndarray | None = None
+) -> np.ndarray:
+    """A connected bin for each pixel, numbered from the brightest, or -1 as `connected_bins` gives it.
+
+    Each holds `least` counts, if any can. `x` and `y` are in pixels. `shown` is the map of the pixels, by which they
+    touch; without it they lie on whole `x` and `y`.
+    """
+    if shown is None:
+        shown = np.full((y.max() + 1, x.max() + 1), -1, np.int32)
+        shown[y, x] = np.arange(len(x))
+    labels = connected_bins(_tessellation(x, y, counts, least), shown, counts, least)
+    sums, areas = (np.bincount(labels + 1, weights)[1:] for weights in (counts, None))
+    return np.append(np.argsort(np.argsort(-sums / areas, kind="stable")), -1).astype(np.int32)[labels]
+
+
+def _tessellation(x: np.ndarray, y: np.ndarray, counts: np.ndarray, least: float) -> np.ndarray:
+    blocks, most = np.arange(len(x), dtype=np.int32), least / BLOCKS_PER_BIN
+    if len(x) > MAX_POINTS:
+        while (blocks := _blocks(x, y, counts, most)).max() > MAX_BLOCKS and most < least:
+            most *= 3
+    areas = np.bincount(blocks)
+    places = np.column_stack([np.bincount(blocks, axis) / areas for axis in (x, y)])
+    points = Points(places, np.bincount(blocks, counts), areas.astype(float))
     labels = _dissolved(points, _relaxed(points, _accreted(points, least)), least)
     # Ragged bins were shared out, which leaves the rest fuller than they need be.
     while (finer := _with_more_bins(points, labels, least)).max() > 1.02 * labels.max():
         labels = finer
-    bins = points.joined(labels)
-    return np.argsort(np.argsort(-bins.counts / bins.areas, kind="stable"))[labels][blocks]
+    return labels.astype(np.int32)[blocks]
 
 
 def _renumbered(labels: np.ndarray) -> np.ndarray:
-    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+    is_used = np.zeros(labels.max() + 1, bool)
+    is_used[labels] = True
+    return (np.cumsum(is_used, dtype=labels.dtype) - 1)[labels]
 
 
-def _blocks(pixels: Points, most: float) -> np.ndarray:
+def _blocks(x: np.ndarray, y: np.ndarray, counts: np.ndarray, most: float) -> np.ndarray:
     """Joins faint pixels in squares of up to `most` counts, so that the work grows with the bins, not the pixels."""
-    x, y = (pixels.places - pixels.places.min(axis=0)).round().astype(np.int64).T
-    labels, free = np.arange(len(x)), np.arange(len(x))
+    x, y = ((axis - axis.min()).round().astype(np.int32, copy=False) for axis in (x, y))
+    labels, is_free = np.arange(len(x), dtype=np.int32), np.ones(len(x), bool)
     for level in range(4, 0, -1):
-        squares = (y[free] >> level) * ((x.max() >> level) + 1) + (x[free] >> level)
-        faint = np.bincount(squares, pixels.counts[free])[squares] <= most
-        labels[free[faint]] = labels.max() + 1 + squares[faint]
-        free = free[~faint]
+        squares = (y >> level) * ((x.max() >> level) + 1) + (x >> level)
+        faint = is_free & (np.bincount(squares, counts) <= most)[squares]
+        np.copyto(labels, labels.max() + 1 + squares, where=faint)
+        is_free &= ~faint
     return _renumbered(labels)
 
 
@@ -107,9 +131,11 @@ def _grown(
 
 def _nearest(bins: Points, places: np.ndarray) -> np.ndarray:
     """By distance over each bin's scale, which is larger for one that lacks counts."""
-    distances, near = KDTree(bins.places).query(places, range(1, min(CANDIDATES, len(bins.areas)) + 1))
-    scales = np.sqrt(bins.areas / np.maximum(bins.counts, 1))
-    return near[np.arange(len(near)), np.argmin(distances / scales[near], axis=1)]
+    tree, scales, chosen = KDTree(bins.places), np.sqrt(bins.areas / np.maximum(bins.counts, 1)), []
+    for part in np.array_split(places, len(places) // QUERY_POINTS + 1):
+        distances, near = tree.query(part, range(1, min(CANDIDATES, len(bins.areas)) + 1))
+        chosen.append(near[np.arange(len(near)), np.argmin(distances / scales[near], axis=1)])
+    return np.concatenate(chosen)
 
 
 def _relaxed(points: Points, labels: np.ndarray) -> np.ndarray:
