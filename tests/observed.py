@@ -10,6 +10,7 @@ from astropy.wcs import WCS
 import toy
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.runner import run_job
+from xsurvey.spectra.instruments import gaussian_response, write_response
 from xsurvey.spectra.pipeline import maps_job
 
 SECONDS = 1000.0
@@ -43,6 +44,13 @@ def write_events(path, columns, gti=((0, SECONDS),), **keywords):
         hdu.header[f"{prefix}{list(columns).index(name) + 1}" if name in columns else key] = value
     tables = gti if isinstance(gti, list) else [good_times(gti)]
     fits.HDUList([fits.PrimaryHDU(), hdu, *tables]).writeto(path)
+    return path
+
+
+def write_flat_response(path, edges, **labels):
+    widths = np.diff(edges)
+    response = gaussian_response(edges, widths, np.full(len(widths), 100), "FLAT")
+    write_response(path, replace(response, labels=response.labels | labels))
     return path
 
 

@@ -28,3 +28,9 @@ def imaged(tmp_path, rng):
 @pytest.fixture
 def resolve(tmp_path, rng):
     return observed.write_resolve(tmp_path / "resolve.evt", observed.resolve_events(np.full((6, 6), 100), rng))
+
+
+@pytest.fixture
+def events(rng):
+    """Ten in each of 16 by 16 pixels."""
+    return observed.photons(np.full((16, 16), 10), rng)

@@ -8,16 +8,9 @@ from astropy.wcs import WCS
 
 import observed
 import toy
-from observed import SECONDS, good_times, photons, write_imaged
+from observed import SECONDS, good_times, photons, write_flat_response, write_imaged
 from xsurvey import XsurveyError
-from xsurvey.spectra.instruments import gaussian_response, write_response
 from xsurvey.spectra.sky.headers import barycentric_velocity, keywords_of
-
-
-def flat_response(path, edges):
-    width = edges[1] - edges[0]
-    write_response(path, gaussian_response(edges, np.full(len(edges) - 1, width), np.full(len(edges) - 1, 100), "FLAT"))
-    return path
 
 
 def places_on_map(maps, ra, dec):
@@ -27,7 +20,7 @@ def places_on_map(maps, ra, dec):
 @pytest.mark.filterwarnings("ignore::astropy.wcs.FITSFixedWarning")
 def test_real_resolve_events(binned, shared, tmp_path):
     path = shared / "xrism/resolve_galactic_centre.evt.gz"
-    maps, bins = binned(path, rmf=flat_response(tmp_path / "r.rsp", np.arange(24001) / 2000), band=(2, 10))
+    maps, bins = binned(path, rmf=write_flat_response(tmp_path / "r.rsp", np.arange(24001) / 2000), band=(2, 10))
     assert maps.attrs["events"]["binned"] == maps["pixel_counts"].sum() == bins["spectra"][:, 4000:20000].sum() == 10064
     np.testing.assert_allclose(bins["exposure"], 73817.011, atol=1e-3)
     np.testing.assert_array_equal(maps["bin"] < 0, np.isin(observed.RESOLVE, (12, 27)))
@@ -43,7 +36,7 @@ def test_real_resolve_events(binned, shared, tmp_path):
 def test_real_sixte_events(binned, shared, tmp_path):
     path, edges = shared / "sixte/resolve_cluster.evt.gz", np.linspace(0.2, 9, 881)
     maps, bins = binned(
-        path, rmf=flat_response(tmp_path / "r.rsp", edges), band=(0.2, 9), min_counts=0, z0=0.1, arf="none"
+        path, rmf=write_flat_response(tmp_path / "r.rsp", edges), band=(0.2, 9), min_counts=0, z0=0.1, arf="none"
     )
     events = fits.getdata(path, "EVENTS")
     x, y = places_on_map(maps, events["RA"], events["DEC"]).round().astype(int).clip(0, 5)
@@ -56,7 +49,7 @@ def test_real_sixte_events(binned, shared, tmp_path):
 @pytest.mark.filterwarnings("ignore::astropy.wcs.FITSFixedWarning")
 def test_real_chandra_events(binned, shared, tmp_path):
     path = shared / "ogip/chandra_test.fits"
-    rmf = flat_response(tmp_path / "r.rsp", 0.0146 * np.arange(1025))
+    rmf = write_flat_response(tmp_path / "r.rsp", 0.0146 * np.arange(1025))
     maps, bins = binned(path, rmf=rmf, band=(0.5, 7), min_counts=300, pixel_size=4)
     with fits.open(path) as hdus:
         events, header, (start, stop) = hdus[1].data.copy(), hdus[1].header, hdus[2].data[0]
@@ -69,6 +62,30 @@ def test_real_chandra_events(binned, shared, tmp_path):
     edges = [np.arange(maps.sizes[axis] + 1) - 0.5 for axis in "yx"]
     assert np.abs(maps["pixel_counts"] - np.histogram2d(*places_on_map(maps, *on_sky)[::-1], edges)[0]).sum() <= 4
     assert np.mean(maps["bin"] >= 0) < 0.5  # the chip is a slanting strip
+
+
+@pytest.mark.filterwarnings("ignore::astropy.wcs.FITSFixedWarning")
+@pytest.mark.parametrize("name", ["0201901401_mos1", "0201901401_mos2", "0404910601_mos1"])
+def test_real_mos_events(binned, shared, tmp_path, name):
+    path, responses = shared / f"xmm/{name}.evt.gz", shared / f"xmm/other_obs_{name[-4:]}"
+    centre = SkyCoord(149.592, -11.064, unit="deg")
+    (tmp_path / "a.reg").write_text('fk5\ncircle(149.592,-11.064,90")\n')
+    maps, bins = binned(path, rmf=f"{responses}.rmf.gz", arf=f"{responses}.arf.gz", regions=tmp_path / "a.reg")
+
+    with fits.open(path) as hdus:
+        events, header = hdus["EVENTS"].data.copy(), hdus["EVENTS"].header
+        starts, stops = (hdus[header["DSREF6"][1:]].data[end][:, None] for end in ("START", "STOP"))
+        in_time = np.any((events["TIME"] >= starts) & (events["TIME"] <= stops), axis=0)
+    middles = [(events[axis] - 1) // 80 * 80 + 40.5 for axis in "XY"]  # of pixels of 4 arcsec
+    on_sky = WCS(header, keysel=["pixel"], colsel=[6, 7], fix=False).wcs_pix2world(*middles, 1)
+    inside = SkyCoord(*on_sky, unit="deg", frame="fk5").separation(SkyCoord(centre.data, frame="fk5")).arcsec < 90
+    assert set(events["CCDNR"][inside]) == {1}
+    spectrum = np.bincount(events["PI"][inside & in_time] // 15, minlength=800)[:800]
+    assert spectrum.sum() > 3000
+    np.testing.assert_array_equal(bins["spectra"][0], spectrum)
+    np.testing.assert_allclose(bins["exposure"], header["LIVETI01"])
+    np.testing.assert_allclose(bins["back_scale"], np.pi * (90 / 0.05) ** 2, rtol=0.01)
+    assert not maps.attrs.get("warnings")
 
 
 def test_events_without_positions_are_refused(binned, shared):

@@ -14,10 +14,11 @@ from xsurvey.spectra.plan import MAX_SPECTRA
 from xsurvey.spectra.sky import stored
 from xsurvey.spectra.sky.counting import Reader, SavedTally
 from xsurvey.spectra.sky.field import Field, pixel_area, wcs_text
-from xsurvey.spectra.sky.images import mapped_bins, read_bin_map, read_vignetting
+from xsurvey.spectra.sky.images import mapped_bins, read_bin_map
 from xsurvey.spectra.sky.options import SkyOptions
 from xsurvey.spectra.sky.regions import read_regions, region_bins
 from xsurvey.spectra.sky.table import Table
+from xsurvey.spectra.sky.vignetting import read_vignetting
 from xsurvey.store.zarr_store import Variable, add_variables, write_region
 
 BINS_CHUNK = 4096

@@ -8,12 +8,11 @@ import numpy as np
 from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.sky.events import BLOCK, Block, EventFile
-from xsurvey.spectra.sky.missions import EPIC, OTHER, Mission, PiScale, mission_of
+from xsurvey.spectra.sky.missions import EPIC, Mission, PiScale, channel_edges, mission_of
 from xsurvey.store.keywords import text
 
 MAX_STEPS = 2**20
 UNSURE = -2  # a step with an edge in it
-MAX_EPIC_SHIFT_KEV = 0.05  # the EBOUNDS of a pn RMF lie up to 0.035 from SAS's channels
 MAX_ENERGY_ERROR = 0.05  # the share by which a response may disagree with events' energies and still be theirs
 EDGE_SLACK = 0.02  # of a channel, for edges stored as float32
 
@@ -74,27 +73,6 @@ def _inside(ends: np.ndarray) -> np.ndarray:
     return ends + EDGE_SLACK * (ends[1] - ends[0]) * [[1], [-1]]
 
 
-def _rising_edges(channels: Channels) -> np.ndarray:
-    return np.append(np.sort(channels.bins[:, 0]), channels.bins.max()).astype(float)
-
-
-def channel_edges(mission: Mission, channels: Channels) -> np.ndarray:
-    """The rising energies, in keV, at which the mission's software divides events among these channels."""
-    edges = _rising_edges(channels)
-    if not (mission_of(channels.labels) if mission is OTHER else mission).has_even_channels:
-        return edges
-    even = np.arange(len(edges)) * round(1000 * edges[-1] / (len(edges) - 1)) / 1000
-    is_linear = np.allclose(np.diff(edges), np.diff(edges).mean(), rtol=EDGE_SLACK, atol=0)
-    if np.abs(edges - even).max() < (1e-5 if is_linear else MAX_EPIC_SHIFT_KEV):
-        return even
-    if not is_linear and mission_of(channels.labels).name == "EPIC pn":
-        raise XsurveyError(
-            f"{channels.source}: its channels are not SAS's even steps of PI from 0, and a pn RMF's EBOUNDS do not "
-            "say which events they hold; use the RMF as rmfgen made it"
-        )
-    return edges
-
-
 def channel_finder(file: EventFile, channels: Channels) -> Finder:
     _compare_instruments(file, channels)
     count, limits = len(channels.numbers), file.limits(file.channel_column)
@@ -108,7 +86,7 @@ def channel_finder(file: EventFile, channels: Channels) -> Finder:
     finder = ByNumber(int(limits[0] if limits and has_range else channels.numbers.min()), count)
     if not has_range:
         scale = file.mission.pi_scale if file.instrument != "imager" else limits and file.pi_scale
-        if scale and (edges_in_pi := _edges_in_pi(scale, channels)) is not None:
+        if scale and (edges_in_pi := _edges_in_pi(file.mission, scale, channels)) is not None:
             return _by_pi(channels, edges_in_pi)
         if not _bears_out(file, channels, finder, scale):
             raise _wrong_response(file, channels)
@@ -135,9 +113,9 @@ def _wrong_response(file: EventFile, channels: Channels) -> XsurveyError:
     )
 
 
-def _edges_in_pi(scale: PiScale, channels: Channels) -> np.ndarray | None:
+def _edges_in_pi(mission: Mission, scale: PiScale, channels: Channels) -> np.ndarray | None:
     """The first PI of each channel of a response that was cut short or rebinned; None if it is on another scale."""
-    edges = (_rising_edges(channels) - scale.zero_kev) / scale.width_kev
+    edges = (channel_edges(mission, channels) - scale.zero_kev) / scale.width_kev
     if np.abs(edges - edges.round())[1:].max() > EDGE_SLACK:  # responses do not start at an energy of 0
         return None
     return np.append(np.floor(edges[0] + EDGE_SLACK), edges[1:].round())

@@ -1,5 +1,6 @@
 """The pixels that saw the sky, and where they lie on the map."""
 
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xsurvey.spectra.sky.physical import PhysicalGrid
+from xsurvey.store.keywords import number, text
 
 if TYPE_CHECKING:
     from astropy.wcs import WCS
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 MAX_PIXELS = 25_000_000
 BLOCK_PIXELS = 2**20
 HOLE_COUNTS = 30  # either side of an empty patch, beyond which it is no accident
+WCS_NUMBERS = re.compile(r"(CRVAL|CRPIX|CDELT|CROTA)\d|(PC|CD|PV)\d_\d+|L(ON|AT)POLE")
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,30 @@ def celestial(header: Any) -> "WCS | None":
     with warnings.catch_warnings(action="ignore"):
         if isinstance(header, str):
             header = Header.fromstring(header, "\n" if "\n" in header else "")
-        sky = WCS(header).celestial
+        sky = WCS(_for_wcslib(header)).celestial
     return sky if sky.has_celestial else None
+
+
+def _for_wcslib(header: Any) -> Any:
+    """Without the other axes, which need not be standard. wcslib would take a quoted or missing number as 0 or 1."""
+    header, axes = header.copy(), sky_axes(header)
+    for key in filter(WCS_NUMBERS.fullmatch, set(header)):
+        if axes and (value := number(header, key)) is not None:
+            header[key] = value
+    for axis in {1, 2, 3, 4} - {*axes}:
+        for key in ("CTYPE", "CUNIT", "CDELT"):
+            header.remove(f"{key}{axis}", ignore_missing=True, remove_all=True)
+    for axis in axes:
+        steps = [f"CDELT{axis}", *(f"{key}{axis}_{other}" for key in ("CD", "PC") for other in axes)]
+        for keys in ([f"CRVAL{axis}"], [f"CRPIX{axis}"], steps):
+            if not any(text(header, key) for key in keys):
+                raise ValueError(f"its sky coordinates lack {keys[0]}")
+    return header
+
+
+def sky_axes(header: Any) -> list[int]:
+    """By their FITS numbers."""
+    return [axis for axis in (1, 2, 3, 4) if re.match("RA(-|$)|DEC(-|$)|.LON|.LAT", text(header, f"CTYPE{axis}"))]
 
 
 def wcs_text(wcs: "WCS | None") -> str | None:

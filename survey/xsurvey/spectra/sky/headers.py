@@ -11,6 +11,7 @@ import numpy as np
 
 from xsurvey.store.fitsfile import TARGET_KEYWORDS
 from xsurvey.store.keywords import number as stated_number
+from xsurvey.store.keywords import text
 
 Keywords = Mapping[str, Any]
 
@@ -51,6 +52,22 @@ def number(keywords: Keywords, *names: str) -> float | None:
             if (value := stated_number(keywords, name)) is not None:
                 return value
     return None
+
+
+def axis_values(header: Keywords, axis: int, size: int, version: str = "") -> np.ndarray | None:
+    """Along a linear or logarithmic FITS axis, in its own unit; None if the header gives it no scale."""
+    start = stated_number(header, f"CRVAL{axis}{version}")
+    step = stated_number(header, f"CD{axis}_{axis}{version}") or stated_number(header, f"CDELT{axis}{version}")
+    if start is None or not step:
+        return None
+    step *= stated_number(header, f"PC{axis}_{axis}{version}", 1.0)
+    offsets = step * (np.arange(1, size + 1) - stated_number(header, f"CRPIX{axis}{version}", 1.0))
+    kind = text(header, f"CTYPE{axis}{version}").upper()
+    if kind[4:] == "-LOG" and start:
+        return start * np.exp(offsets / start)
+    if "LOG" in kind or kind[4:] == "-TAB":
+        raise ValueError(f"its axis of type {kind} cannot be read")
+    return start + offsets
 
 
 def pointing(keywords: Keywords) -> tuple[float, float] | None:

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from xsurvey.errors import XsurveyError
+from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.sky.headers import Keywords, is_simulated
 from xsurvey.store.keywords import text
 
@@ -17,6 +19,7 @@ CHIP_COLUMNS = ("TM_NR", "CCDNR", "CCD_ID")  # of eROSITA, XMM-Newton and Chandr
 MODULE_COLUMN = "TM_NR"
 CALORIMETER_BACK_SCALE = 1 / 64  # of a pixel: xselect's DET image is 8 pixels square
 CALORIMETER_PIXELS = 36
+MAX_EPIC_SHIFT_KEV = 0.05  # the EBOUNDS of a pn RMF lie up to 0.035 from SAS's channels
 
 
 class PiScale(NamedTuple):
@@ -52,6 +55,7 @@ class Mission:
 
 
 EPIC = Mission("XMM-Newton", "XMM.*", pi_in_ev=True, has_even_channels=True, back_scale_unit="pixel")
+EPIC_PN = replace(EPIC, name="EPIC pn", instrument="E?PN")
 EROSITA = Mission("eROSITA", "EROSITA|SRG.EROSITA", pi_in_ev=True, has_modules=True, back_scale_unit="deg2")
 RESOLVE = Mission(
     "XRISM Resolve", "XRISM", "RESOLVE", "resolve", ("PI",),
@@ -65,7 +69,7 @@ XTEND = Mission("XRISM Xtend", "XRISM", "XTEND", pi_scale=PiScale(4096, 0.006), 
 MISSIONS = (
     Mission("Chandra ACIS", "CHANDRA|AXAF", "ACIS.*", pi_scale=PiScale(1024, 0.0146, -0.0146), sky_side=8192),
     replace(EPIC, name="EPIC MOS", instrument="E?MOS.*"),
-    replace(EPIC, name="EPIC pn", instrument="E?PN"),
+    EPIC_PN,
     EPIC,
     EROSITA,
     RESOLVE,
@@ -111,3 +115,20 @@ def mission_of_events(keywords: Keywords, columns: Collection[str]) -> Mission:
     if is_simulated(keywords):
         return SIMULATOR
     return named if named.kind == "imager" else replace(named, kind="imager", least_pi=None, back_scale_unit=None)
+
+
+def channel_edges(mission: Mission, channels: Channels) -> np.ndarray:
+    """The rising energies, in keV, at which the mission's software divides events among these channels."""
+    edges = np.append(np.sort(channels.bins[:, 0]), channels.bins.max()).astype(float)
+    if not (mission_of(channels.labels) if mission is OTHER else mission).has_even_channels:
+        return edges
+    even = np.arange(len(edges)) * round(1000 * edges[-1] / (len(edges) - 1)) / 1000
+    is_linear = np.allclose(np.diff(edges), np.diff(edges).mean(), rtol=0.02, atol=0)
+    if np.abs(edges - even).max() < (1e-5 if is_linear else MAX_EPIC_SHIFT_KEV):
+        return even
+    if not is_linear and mission_of(channels.labels) is EPIC_PN:
+        raise XsurveyError(
+            f"{channels.source}: its channels are not SAS's even steps of PI from 0, and a pn RMF's EBOUNDS do not "
+            "say which events they hold; use the RMF as rmfgen made it"
+        )
+    return edges

@@ -19,11 +19,12 @@ from xsurvey.spectra.settings import Span
 from xsurvey.spectra.sky import back_scale, headers
 from xsurvey.spectra.sky.events import Block, EventFile, is_event_file, read_events
 from xsurvey.spectra.sky.field import MAX_PIXELS
-from xsurvey.spectra.sky.images import read_bin_map, read_vignetting
+from xsurvey.spectra.sky.images import read_bin_map
 from xsurvey.spectra.sky.missions import CALORIMETER_BACK_SCALE, Mission
 from xsurvey.spectra.sky.options import SkyOptions
 from xsurvey.spectra.sky.regions import read_regions
 from xsurvey.spectra.sky.table import Row, Table, read_table
+from xsurvey.spectra.sky.vignetting import read_vignetting
 from xsurvey.spectra.stack import Stack
 from xsurvey.store.provenance import InputFile
 
