@@ -43,7 +43,7 @@ def test_epic_channels_are_even_steps_of_pi(binned, tmp_path, events, rng, step,
 def test_a_pn_response_with_uneven_channels_is_refused(binned, tmp_path, events):
     path = write_imaged(tmp_path / "a.evt", events, TLMAX_PI=32767, **PN)
     with pytest.raises(XsurveyError, match="as rmfgen made it"):
-        binned(path, rmf=pn_response(tmp_path / "r.rsp", np.linspace(0, 2.5, 400) ** 2))
+        binned(path, rmf=pn_response(tmp_path / "r.rsp", np.r_[0:3000:10, 3000:6001:15] / 1000))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_energies_go_by_ebounds(binned, tmp_path, events, rng, column, per_kev, 
         ({"CREATOR": "SIXTE"}, "PHA", "raw.rsp"),
         ({"EVTYPE": "PATTERN", "TELESCOP": "eROSITA", "PHA2PI": ""}, "PHA", "raw.rsp"),
         ({"EVTYPE": "PATTERN", "PHA2PI": "p2p.fits"}, "PI", "corrected.rsp"),
-        ({"AIMPT_X": 0.0, "CHANTYPE": "PHA", **PN}, "PHA", "raw.rsp"),  # SOXS
+        ({"PHA_BINS": 2000, "CHANTYPE": "PHA", **PN}, "PHA", "raw.rsp"),  # SOXS
     ],
 )
 def test_simulators_name_their_column_and_response(binned, tmp_path, toy_rmf, events, keywords, column, response):
@@ -111,7 +111,7 @@ def test_another_instruments_response(binned, tmp_path, events, rng):
     events["PI"] = rng.integers(0, 1024, 2560)
     path = write_imaged(tmp_path / "a.evt", events, TELESCOP="SWIFT", INSTRUME="XRT", TLMAX_PI=1023)
     acis = 0.0146 * np.arange(1025)
-    with pytest.raises(XsurveyError, match="Swift XRT, but .* Chandra ACIS"):
+    with pytest.raises(XsurveyError, match=r"Swift XRT, but .* Chandra ACIS"):
         binned(path, rmf=write_flat_response(tmp_path / "a.rsp", acis, TELESCOP="CHANDRA", INSTRUME="ACIS"))
     assert "differ by -32%" in warnings_of(binned(path, rmf=write_flat_response(tmp_path / "b.rsp", acis)))
     path = write_imaged(tmp_path / "b.evt", events, TELESCOP="XMM", INSTRUME="EMOS1", TLMAX_PI=15000)

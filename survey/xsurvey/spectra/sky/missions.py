@@ -123,8 +123,8 @@ def channel_edges(mission: Mission, channels: Channels) -> np.ndarray:
     if not (mission_of(channels.labels) if mission is OTHER else mission).has_even_channels:
         return edges
     even = np.arange(len(edges)) * round(1000 * edges[-1] / (len(edges) - 1)) / 1000
-    is_linear = np.allclose(np.diff(edges), np.diff(edges).mean(), rtol=0.02, atol=0)
-    if np.abs(edges - even).max() < (1e-5 if is_linear else MAX_EPIC_SHIFT_KEV):
+    is_linear = np.allclose(edges, np.linspace(edges[0], edges[-1], len(edges)), rtol=0, atol=1e-4)
+    if np.abs(edges - even).max() < (1e-4 if is_linear else MAX_EPIC_SHIFT_KEV):
         return even
     if not is_linear and mission_of(channels.labels) is EPIC_PN:
         raise XsurveyError(
