@@ -100,7 +100,8 @@ def _is_energy(unit: str) -> bool:
 
 def spectral_axis(keywords: Keywords, kind: str = "", unit: str = "", values: np.ndarray | None = None) -> SpectralAxis:
     """From an axis's name, unit and values, where it has them."""
-    energies, numbers, kind = (), None, kind.upper()  # type: tuple[np.ndarray, ...], np.ndarray | None, str
+    energies: tuple[np.ndarray, ...] = ()
+    numbers, kind = None, kind.upper()
     if values is not None:
         if not np.isfinite(values).all():
             raise ValueError("its spectral axis holds NaN")

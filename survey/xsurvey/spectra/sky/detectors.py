@@ -9,6 +9,7 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.sky import lattice
 from xsurvey.spectra.sky.counting import EventReader, SavedTally, Tally, selection
+from xsurvey.spectra.sky.cutout import seen_through
 from xsurvey.spectra.sky.events import Block
 from xsurvey.spectra.sky.field import HOLE_COUNTS, MAX_PIXELS, Field, footprint
 from xsurvey.spectra.sky.options import MAX_PIXEL_NUMBER
@@ -93,6 +94,8 @@ class DetectorReader(EventReader):
             field = _found_field(seen, upright, placed[seen])
         else:
             field = _known_field(kept)
+            if file.cutout:
+                field = field.only(seen_through(file.cutout, field, kept[field.keys]))
         field = field.only(~np.isin(field.keys, file.screen.drop_pixels))
         field = replace(field, counts=np.append(counts, 0)[field.keys], seconds=np.full(len(field.keys), seconds))
         field = replace(field, back_scale=readers[0].back_scale)

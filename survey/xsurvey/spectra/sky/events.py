@@ -13,10 +13,12 @@ import numpy as np
 from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra import ogip
 from xsurvey.spectra.sky import event_columns
+from xsurvey.spectra.sky.cutout import read_cutout
 from xsurvey.spectra.sky.exposure import Clock, read_good_times
 from xsurvey.spectra.sky.headers import Keywords, keywords_of
 from xsurvey.spectra.sky.missions import CHIP_COLUMNS, MODULE_COLUMN, RESOLVE, SXS, Mission, PiScale, mission_of_events
 from xsurvey.spectra.sky.options import SkyOptions
+from xsurvey.spectra.sky.regions.region import Region
 from xsurvey.spectra.sky.screening import Screen
 from xsurvey.spectra.sky.subspace import Component, Filter, filters_on, read_subspace
 from xsurvey.spectra.sky.times import GoodTimes
@@ -64,6 +66,7 @@ class EventFile:
     times: list[GoodTimes]
     has_modules: bool  # whether its chips all see the same sky
     screen: Screen
+    cutout: Region | None  # that it was filtered to
 
     @property
     def instrument(self) -> str:
@@ -170,6 +173,7 @@ def read_events(path: Path, options: SkyOptions, exposure: float | None, scratch
         times = read_good_times(
             path, hdus, clock, subspace=subspace, has_chips="chip" in roles, has_modules=has_modules, exposure=exposure
         )
+        cutout = read_cutout(path, hdus, subspace, mission, has_exposure_map=bool(options.vignetting))
         kev_per_unit = event_columns.kev_per_channel_unit(roles["channel"], keywords)
     if mission.kind != "imager":
         options.refuse(["pixel_size"], path, "is mapped on its detector's own pixels, which --min-counts joins")
@@ -185,6 +189,7 @@ def read_events(path: Path, options: SkyOptions, exposure: float | None, scratch
         subspace=subspace,
         times=times,
         has_modules=has_modules,
+        cutout=cutout,
         screen=Screen.chosen(path, mission, names, options, filters_on(subspace, "PIXEL")),
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from xsurvey.spectra import ogip
 from xsurvey.spectra.sky.missions import CHIP_COLUMNS
-from xsurvey.spectra.sky.subspace import Component, filters_on
+from xsurvey.spectra.sky.subspace import Component, filters_on, names_of, tables_by_name
 from xsurvey.spectra.sky.times import duration, intersection, union
 from xsurvey.store.keywords import number, text
 
@@ -36,7 +36,7 @@ def _holds_intervals(hdu: Any) -> bool:
 
 def by_subspace(hdus: Any, subspace: list[Component], read: ReadIntervals) -> ByChip:
     """As the data subspace pairs them, since a filtered file may still hold its earlier tables. Else empty."""
-    named = {name: hdu for hdu in hdus[:0:-1] for name in _names(hdu)}
+    named = tables_by_name(hdus)
     parts: dict[int | None, list[np.ndarray]] = defaultdict(list)
     for component in subspace:
         if tables := [named[one.table] for one in filters_on([component], "TIME") if one.table in named]:
@@ -45,11 +45,6 @@ def by_subspace(hdus: Any, subspace: list[Component], read: ReadIntervals) -> By
                 parts[chip].append(intervals)
     shared = parts.pop(None, []) if len(parts) > 1 else []
     return {chip: union(*own, *shared) for chip, own in parts.items()}
-
-
-def _names(hdu: Any) -> list[str]:
-    name = hdu.name.upper()
-    return [text(hdu.header, "HDUNAME").upper() or name, name, name + text(hdu.header, "EXTVER")] if name else []
 
 
 def _chips(component: Component) -> list[int | None]:
@@ -75,7 +70,7 @@ def _label(hdu: Any) -> int | None:
     for key in ("CCD_ID", "CCDID", *CHIP_COLUMNS):
         if (chip := number(hdu.header, key)) is not None:
             return int(chip)
-    suffix = re.fullmatch(r"(?:STD)?GTI(\d\d?)(?:_CPT\d+)?", _names(hdu)[0]) if hdu.name else None
+    suffix = re.fullmatch(r"(?:STD)?GTI(\d\d?)(?:_CPT\d+)?", names_of(hdu)[0]) if hdu.name else None
     return int(suffix[1]) if suffix else None
 
 

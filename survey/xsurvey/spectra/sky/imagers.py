@@ -9,6 +9,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.sky.counting import EventReader, SavedTally, Tally, selection
+from xsurvey.spectra.sky.cutout import seen_through
 from xsurvey.spectra.sky.event_columns import is_whole
 from xsurvey.spectra.sky.events import Block, EventFile
 from xsurvey.spectra.sky.field import MAX_PIXELS, Field, footprint
@@ -130,18 +131,20 @@ class ImageReader(EventReader):
             reader.check(own)
         first, tallies = readers[0], [[tally for tally in own if tally["events"]] for own in tallies]
         low, shape = first._window([tally for own in tallies for tally in own])
+        y, x = np.array([first._start("Y"), first._start("X")]) + (low + 0.5) * first.size
+        placing = {"physical": (x, y, first.size), "wcs": _map_wcs(first.file, x, y, first.size)}
         events, counts, seconds = np.zeros((3, *shape))
         for reader, own in zip(readers, tallies, strict=True):
             sums = np.zeros((2 + reader._has_chips, *shape))
             for tally in own:
                 sums[:, *(tally["places"] - low[:, None])] += tally["sums"]
             events, counts = events + sums[0], counts + sums[1]
-            seconds += _chip_seconds(sums[0], sums[2]) if reader._has_chips and own else reader._whole_seconds(own)
-        y, x = np.array([first._start("Y"), first._start("X")]) + (low + 0.5) * first.size
-        physical, wcs = (x, y, first.size), _map_wcs(first.file, x, y, first.size)
-        return Field.of_grid(
-            footprint(events), counts, seconds, wcs=wcs, physical=physical, back_scale=first.back_scale
-        )
+            live = _chip_seconds(sums[0], sums[2]) if reader._has_chips and own else reader._whole_seconds(own)
+            if reader.file.cutout:
+                grid = Field.of_grid(np.ones(shape, bool), sums[0], 0.0, **placing)
+                live = live * seen_through(reader.file.cutout, grid, sums[0].ravel()).reshape(shape)
+            seconds += live
+        return Field.of_grid(footprint(events) & (seconds > 0), counts, seconds, back_scale=first.back_scale, **placing)
 
     def placed_on(self, shape: Sequence[int], physical: Sequence[float]) -> "ImageReader":
         x, y, _ = physical

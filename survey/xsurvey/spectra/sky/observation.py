@@ -189,10 +189,10 @@ def _check_together(events: list[EventFile], responses: Responses) -> None:
             if own != theirs or (file.mission, file.channel_column) != (first.mission, first.channel_column):
                 what = f"its {key}" if own != theirs else "its columns"
                 raise XsurveyError(f"{file.path}: differs from {first.path.name} in {what}; map each on its own")
-        if file.screen.drop_pixels != first.screen.drop_pixels:
-            raise XsurveyError(f"{file.path}: was filtered to other pixels than {first.path.name}; give --drop-pixels")
         if file.instrument == "imager":
             check_same_pointing(file, first)
+        elif _pixel_filters(file) != _pixel_filters(first):
+            raise XsurveyError(f"{file.path}: was filtered to other pixels than {first.path.name}; filter both alike")
     openings = {file.path: _opening(file) for file in events}
     for earlier, file in combinations(events, 2):
         if file.rows and openings[file.path] == openings[earlier.path]:
@@ -203,6 +203,10 @@ def _check_together(events: list[EventFile], responses: Responses) -> None:
                 f"{file.path}: covers some of the same time as {earlier.path.name}, which would count twice; "
                 "give files with separate good time intervals"
             )
+
+
+def _pixel_filters(file: EventFile) -> tuple[object, ...]:
+    return file.screen.drop_pixels, file.cutout and file.cutout.area
 
 
 def _opening(file: EventFile) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,6 +66,17 @@ def _columns(kind: str) -> tuple[str, ...]:
     """From "PI", "POS(X,Y)" or CIAO's names for pairs."""
     pairs = {"SKY": "X,Y", "DET": "DETX,DETY", "CHIP": "CHIPX,CHIPY", "TDET": "TDETX,TDETY"}
     return tuple(re.findall(r"\w+", pairs.get(kind, kind.rpartition("(")[2])))
+
+
+def tables_by_name(hdus: Any) -> dict[str, Any]:
+    """By each name that a filter may give it."""
+    return {name: hdu for hdu in hdus[:0:-1] if not hdu.is_image for name in names_of(hdu)}
+
+
+def names_of(hdu: Any) -> list[str]:
+    """CIAO's name for an extension first."""
+    name = hdu.name.upper()
+    return [text(hdu.header, "HDUNAME").upper() or name, name, name + text(hdu.header, "EXTVER")] if name else []
 
 
 def filters_on(subspace: list[Component], *columns: str) -> list[Filter]:

@@ -62,6 +62,13 @@ def region_bins(regions: Sequence[Region], field: Field) -> np.ndarray:
     return bins
 
 
+def pixels_in(region: Region, field: Field) -> np.ndarray:
+    """Whether the region holds each pixel's centre."""
+    held = np.zeros(len(field.x), bool)
+    held[_Pixels(field).held_by(region)] = True
+    return held
+
+
 class _Pixels:
     """A field's pixels in order of y, so that a region need look only at its own rows."""
 

@@ -49,14 +49,7 @@ def read_region_table(path: Path) -> Iterator[Region]:
         tables = [hdu for hdu in hdus[1:] if not hdu.is_image and "SHAPE" in map(str.upper, hdu.columns.names)]
         if len(tables) != 1:
             raise ValueError(f"has {len(tables)} region tables; give a file with one, or regions as text")
-        columns, frame = _columns(tables[0])
-    components: dict[int, list[tuple[str, Area]]] = {}
-    for row, shape in enumerate(columns["SHAPE"]):
-        with blamed_on(origin := f"{path}, row {row + 1}"):
-            values = {name: np.ravel(column[row]) for name, column in columns.items()}
-            area = _area(str(shape).strip().lower(), values, frame)
-            components.setdefault(int(values.get("COMPONENT", [row])[0]), []).append((origin, area))
-    is_union = "COMPONENT" in columns
+        components, is_union = _components(path, tables[0])
     for rows in components.values():
         origins, areas = zip(*rows, strict=True)
         if (excluded := only_excluded(areas)) and (len(components) == 1 or not is_union):
@@ -68,6 +61,24 @@ def read_region_table(path: Path) -> Iterator[Region]:
             )
         else:
             yield Region(origins[0], area=Intersection(areas), union=path if is_union else None)
+
+
+def table_area(path: Path, hdu: Any) -> Area:
+    """All that one table lets through, as a filter."""
+    components, _ = _components(path, hdu)
+    return whole([Intersection(tuple(area for _, area in rows)) for rows in components.values()])
+
+
+def _components(path: Path, hdu: Any) -> tuple[dict[int, list[tuple[str, Area]]], bool]:
+    """The origin and area of each row, by component; and whether the table numbers them."""
+    columns, frame = _columns(hdu)
+    components: dict[int, list[tuple[str, Area]]] = {}
+    for row, shape in enumerate(columns["SHAPE"]):
+        with blamed_on(origin := f"{path}, row {row + 1}"):
+            values = {name: np.ravel(column[row]) for name, column in columns.items()}
+            area = _area(str(shape).strip().lower(), values, frame)
+            components.setdefault(int(values.get("COMPONENT", [row])[0]), []).append((origin, area))
+    return components, "COMPONENT" in columns
 
 
 def _columns(hdu: Any) -> tuple[dict[str, Any], "str | WCS"]:
