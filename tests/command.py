@@ -29,5 +29,5 @@ def succeeds(*arguments, **options):
 def refusal(*arguments, **options):
     result = xsurvey(*arguments, **options)
     assert result.returncode != 0
-    (line,) = result.stderr.splitlines()
+    (line,) = [line for line in result.stderr.splitlines() if not line.startswith("waiting ")]
     return line

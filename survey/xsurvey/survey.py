@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runfile import read_run_file
-from xsurvey.runtime import batch_jobs
+from xsurvey.runtime import job_scripts, submission
+from xsurvey.runtime.batch_jobs import JobId
 from xsurvey.runtime.execution import LOG_FOLDER, Execution
 from xsurvey.runtime.profiles import find_profile, read_profile
 from xsurvey.runtime.progress import Progress, silent
@@ -68,10 +69,17 @@ def driver_script(run_file: Path, cluster: str, workers: int | None, overwrite: 
         raise XsurveyError(f"{cluster}: is not a batch queue; use `xsurvey run`, or a Slurm or PBS profile")
     arguments = ["xsurvey", "run", run_file.expanduser().absolute(), "--cluster", find_profile(cluster)]
     arguments += ["--workers", workers] * bool(workers) + ["--overwrite"] * overwrite
-    return batch_jobs.driver_script(profile, arguments, logs_of(run_file))
+    return job_scripts.driver_script(profile, arguments, logs_of(run_file))
 
 
-def queue_driver(run_file: Path, cluster: str, script: str) -> str:
-    """Returns the job's ID."""
+def _submission_record(run_file: Path) -> Path:
+    return logs_of(run_file) / f"{run_file.name}.job"
+
+
+def refuse_if_submitted(run_file: Path, cluster: str) -> None:
+    submission.refuse_if_queued(read_profile(cluster).system, _submission_record(run_file))
+
+
+def queue_driver(run_file: Path, cluster: str, script: str) -> JobId:
     logs_of(run_file).mkdir(exist_ok=True)
-    return batch_jobs.submit(read_profile(cluster), script)
+    return submission.submit_once(read_profile(cluster).system, script, _submission_record(run_file))

@@ -1,3 +1,5 @@
+import io
+import logging
 import os
 import shutil
 import socket
@@ -31,6 +33,15 @@ def survey(tmp_path_factory, toy_rmf):
     (folder / "survey.toml").write_text(RUN_FILE)
     succeeds("run", folder / "survey.toml", "--workers", 2)
     return Survey(folder)
+
+
+@pytest.fixture
+def said():
+    """Gives what runs have said so far. Dask mutes pytest's own handlers while a cluster is up."""
+    handler, log = logging.StreamHandler(text := io.StringIO()), logging.getLogger("xsurvey")
+    log.addHandler(handler)
+    yield text.getvalue
+    log.removeHandler(handler)
 
 
 def _free_port():

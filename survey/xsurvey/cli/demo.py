@@ -18,6 +18,9 @@ def demo(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Simulate a galaxy cluster and map it, then simulate detector frames and filter them; both with pictures."""
+    from xsurvey.runtime.gpus import keep_off_gpus
+
+    keep_off_gpus()
     from xsurvey.frames import demo as frames
     from xsurvey.runtime.execution import Execution
     from xsurvey.spectra import demo as spectra

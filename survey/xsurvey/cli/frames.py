@@ -104,7 +104,7 @@ def _place(workers: int | None, cluster: str | None, scheduler: str | None, file
     """Where to run, in the terms of the Python API."""
     execution = Execution(workers, None, cluster, scheduler, file)
     if scheduler or file:
-        with execution.connect(0, ()) as connection:
+        with execution.connect() as connection:
             yield {"client": connection.client}
     else:
         yield {"workers": workers, "cluster": cluster}

@@ -1,6 +1,7 @@
 """Runs a command's work where its options say."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,8 +22,10 @@ def run_in_tasks(
     overwrite: bool,
 ) -> dict[str, Any]:
     from xsurvey.runtime.execution import Execution
+    from xsurvey.runtime.gpus import keep_off_gpus
     from xsurvey.runtime.runner import run_job
 
+    keep_off_gpus()
     with progress_bar(label) as progress:
         return run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)
 
@@ -39,11 +42,17 @@ def run_whole(
     """One piece of work: here, or on one worker of a cluster."""
     from xsurvey.runtime.execution import Execution
     from xsurvey.runtime.runner import run_elsewhere
+    from xsurvey.runtime.silence import Silence, busy_here
 
     execution = Execution(None, None, cluster, scheduler, scheduler_file)
     if execution.is_default:
-        with progress_bar(label) as progress:
-            return function(**arguments, progress=progress)
+        with progress_bar(label) as progress, closing(Silence(busy_here)) as silence:
+
+            def report(done: int, total: int) -> None:
+                silence.reset()
+                progress(done, total)
+
+            return function(**arguments, progress=report)
     # A worker may be in another folder.
     return run_elsewhere(partial(function, **{name: _absolute(value) for name, value in arguments.items()}), execution)
 

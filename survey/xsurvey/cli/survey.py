@@ -55,8 +55,10 @@ def run(
     """Run every observation of a run file. The same command resumes an interrupted run."""
     from xsurvey.cli import frames, spectra
     from xsurvey.runfile import PIPELINES
+    from xsurvey.runtime.gpus import keep_off_gpus
     from xsurvey.survey import run_survey
 
+    keep_off_gpus()
     with progress_bars() as bar:
         outcomes = run_survey(
             run_file, workers=workers, cluster=cluster, scheduler=scheduler, scheduler_file=scheduler_file,
@@ -88,6 +90,8 @@ def submit(
     from xsurvey import survey
 
     script = survey.driver_script(run_file, cluster, workers, overwrite)
+    if not dry_run:
+        survey.refuse_if_submitted(run_file, cluster)
     problems = survey.check_survey(run_file, overwrite)
     for name, problem in problems.items():
         _warn(name, problem)
@@ -95,7 +99,7 @@ def submit(
         print(script, end="")
     elif not all(problems.values()):
         job = survey.queue_driver(run_file, cluster, script)
-        print(f"Submitted job {job}; its log will be {survey.logs_of(run_file) / f'driver-{job}.log'}")
+        print(f"Submitted {job}; its log will be {survey.logs_of(run_file) / f'driver-{job.number}.log'}")
     raise Exit(1 if any(problems.values()) else 0)
 
 

@@ -1,125 +1,119 @@
-"""Job scripts for Slurm and PBS, and the commands that submit, list and cancel them."""
+"""The commands that submit, list and cancel the jobs of Slurm and PBS."""
 
-import math
+import os
 import re
-import shlex
 import subprocess
-import sys
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from itertools import takewhile
+from typing import NamedTuple
 
 from xsurvey.errors import XsurveyError
-from xsurvey.runtime.profiles import Profile
+from xsurvey.runtime import directives
 
-CORES_PER_GPU = 2
-DRIVER_CORES, DRIVER_BYTES = 1, 2_000_000_000
-JOB_START = "XSURVEY_JOB_START"  # so that a slow prologue counts against the wall time
-JOB_ID = {"slurm": "$SLURM_JOB_ID", "pbs": "$PBS_JOBID"}
+FILTER_VARIABLES = ("SQUEUE_", "SCANCEL_")  # a user's defaults for those commands would hide our jobs
+# sbatch lets these variables override a script's header. Each gives way to a line of this kind.
+OVERRIDING_VARIABLES = {
+    "account": ["SBATCH_ACCOUNT"],
+    "clusters": ["SBATCH_CLUSTERS", "SLURM_CLUSTERS"],
+    "constraint": ["SBATCH_CONSTRAINT"],
+    "cpus-per-task": ["SBATCH_CPUS_PER_GPU"],
+    "gpus": ["SBATCH_GRES", "SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_TASK"],
+    "job-name": ["SBATCH_JOB_NAME"],
+    "mem": ["SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU", "SBATCH_MEM_PER_NODE"],
+    "output": ["SBATCH_OUTPUT"],
+    "partition": ["SBATCH_PARTITION"],
+    "qos": ["SBATCH_QOS"],
+    "time": ["SBATCH_TIMELIMIT"],
+}
+UNUSABLE_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_WAIT")
+PBS_WAITS = {"Q": "queued", "H": "held", "W": "waiting for its start time", "T": "in transit", "S": "suspended"}
 
 
-def _job_class(profile: Profile) -> Any:
+class JobId(NamedTuple):
+    number: str
+    cluster: str = ""  # where Slurm sent the job, if it was told of others
+
+    def __str__(self) -> str:
+        return f"job {self.number} on cluster {self.cluster}" if self.cluster else f"job {self.number}"
+
+
+class JobState(NamedTuple):
+    has_started: bool
+    reason: str  # why not, in the queue's words
+
+
+class NoAnswer(XsurveyError):
+    """The queue could not be asked, which says nothing of its jobs."""
+
+
+def _call(command: list[str], script: str = "", without: Collection[str] = ()) -> subprocess.CompletedProcess[str]:
+    hidden = {name for name in os.environ if name in without or (name.startswith(FILTER_VARIABLES) and not script)}
+    environment = {name: value for name, value in os.environ.items() if name not in hidden}
     try:
-        from dask_jobqueue.pbs import PBSJob
-        from dask_jobqueue.slurm import SLURMJob
-    except ImportError as error:
-        raise XsurveyError("batch queues need dask-jobqueue; install xsurvey with the `hpc` extra") from error
-    return {"slurm": SLURMJob, "pbs": PBSJob}[profile.system]
-
-
-def worker_script(profile: Profile, arguments: Sequence[object], logs: Path) -> str:
-    workers = profile.workers_per_job
-    gpus = workers if profile.device == "gpu" else 0
-    size = (gpus * CORES_PER_GPU or workers, workers * profile.memory_per_worker, gpus)
-    header = _header(profile, "xsurvey-worker", *size, profile.walltime, profile.queue, profile.directives)
-    return _script(profile, header, arguments, logs / "worker")
-
-
-def driver_script(profile: Profile, arguments: Sequence[object], logs: Path) -> str:
-    queue = profile.driver_queue or profile.queue
-    size = (DRIVER_CORES, DRIVER_BYTES, 0)
-    header = _header(profile, "xsurvey-driver", *size, profile.driver_walltime, queue, profile.driver_directives)
-    return _script(profile, header, arguments, logs / "driver")
-
-
-def _header(
-    profile: Profile,
-    name: str,
-    cores: int,
-    memory: int,
-    gpus: int,
-    seconds: int,
-    queue: str | None,
-    extra: Iterable[str],
-) -> str:
-    # The script opens its own log, because no way of quoting a path in a header works everywhere.
-    if profile.system == "slurm":
-        options, directives = {}, ["--output=/dev/null", *([f"--gres=gpu:{gpus}"] * bool(gpus))]
-    else:
-        select = f"select=1:ncpus={cores}:mem={math.ceil(memory / 2**20)}MB" + f":ngpus={gpus}" * bool(gpus)
-        options, directives = {"resource_spec": select}, ["-j oe", "-o /dev/null", "-V"]
-    return _job_class(profile)(
-        job_name=name,
-        cores=cores,
-        memory=int(memory),
-        walltime=f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}",
-        queue=queue,
-        account=profile.account,
-        job_extra_directives=[*directives, *extra],
-        **options,
-    ).job_header
-
-
-def _script(profile: Profile, header: str, arguments: Sequence[object], log: Path) -> str:
-    lines = [
-        "#!/bin/bash",
-        header,
-        "",
-        f'exec >>{shlex.quote(f"{log}-")}"{JOB_ID[profile.system]}.log" 2>&1',
-        f"cd {shlex.quote(str(Path.cwd()))}",
-        f"export {JOB_START}=$(date +%s)",
-        *profile.prologue,
-        f"exec {shlex.join([sys.executable, '-P', '-m', *map(str, arguments)])}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _call(command: list[str], script: str = "") -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(command, input=script, capture_output=True, text=True, errors="surrogateescape")
+        return subprocess.run(
+            command, input=script, capture_output=True, text=True, errors="surrogateescape", env=environment
+        )
     except FileNotFoundError as error:
         raise XsurveyError(
             f"{command[0]}: not found; run this on the cluster's login node, or use another profile"
         ) from error
 
 
-def submit(profile: Profile, script: str) -> str:
-    """Returns the job's ID."""
-    command = _job_class(profile).submit_command
-    result = _call([command, *["--parsable"] * (profile.system == "slurm")], script)
-    match = re.search(r"^\d[^;\s]*", result.stdout, re.MULTILINE)
-    if result.returncode or not match:
-        raise XsurveyError(
-            f"{command} refused the job ({' '.join(result.stderr.split())}); correct the cluster profile"
-        )
-    return match.group()
+def _complaint(result: subprocess.CompletedProcess[str]) -> str:
+    return " ".join(result.stderr.split())
 
 
-def cancel(profile: Profile, jobs: Sequence[str]) -> None:
-    if jobs:
-        _call([_job_class(profile).cancel_command, *jobs])
-
-
-def states(profile: Profile, jobs: Sequence[str]) -> dict[str, bool] | None:
-    """Whether each job that is still in the queue has started; None if the queue does not answer."""
-    if profile.system == "slurm":
-        result = _call(["squeue", "--noheader", "--me", "--all", "--format=%i %t"])
-        rows = [line.split() for line in result.stdout.splitlines()]
-        listed = {row[0]: row[1] != "PD" for row in rows if len(row) == 2 and row[1] != "CG"}
-        answered = result.returncode == 0
+def submit(system: str, script: str) -> JobId:
+    if system == "slurm":
+        header = directives.kinds(system, takewhile(str.strip, script.splitlines()[1:]))
+        overriding = [name for kind in header for name in OVERRIDING_VARIABLES.get(kind, ())]
+        result = _call(["sbatch", "--parsable"], script, without=[*overriding, *UNUSABLE_VARIABLES])
     else:
-        result = _call(["qstat", *jobs])  # Job id, Name, User, Time Use, S, Queue
-        rows = [line.split() for line in result.stdout.splitlines()]
-        listed = {row[0].split(".")[0]: row[4] == "R" for row in rows if len(row) == 6 and row[4] not in "CEF"}
-        answered = result.returncode == 0 or bool(re.search("finished|Unknown Job", result.stderr))
-    return {job: listed[job.split(".")[0]] for job in jobs if job.split(".")[0] in listed} if answered else None
+        result = _call(["qsub"], script)
+    match = re.search(r"^(\d[^;\s]*)(?:;(\S+))?\s*$", result.stdout, re.MULTILINE)
+    if result.returncode or not match:
+        raise XsurveyError(f"{result.args[0]} refused the job ({_complaint(result)}); correct the cluster profile")
+    return JobId(*match.groups(""))
+
+
+def _by_cluster(jobs: Iterable[JobId]) -> Iterable[tuple[list[str], list[JobId]]]:
+    """The option that reaches each cluster, and its jobs. Job numbers repeat from one cluster to the next."""
+    clusters = defaultdict(list)
+    for job in jobs:
+        clusters[job.cluster].append(job)
+    return [([f"--clusters={name}"] if name else [], own) for name, own in clusters.items()]
+
+
+def cancel(system: str, jobs: Iterable[JobId]) -> None:
+    for where, own in _by_cluster(jobs):
+        _call(["scancel" if system == "slurm" else "qdel", *where, *(job.number for job in own)])
+
+
+def states(system: str, jobs: Iterable[JobId]) -> dict[JobId, JobState]:
+    """Of the jobs that are still in the queue."""
+    found: dict[JobId, JobState] = {}
+    for where, own in _by_cluster(jobs):
+        listed = _slurm_states(where) if system == "slurm" else _pbs_states(own)
+        found |= {job: listed[number] for job in own if (number := job.number.partition(".")[0]) in listed}
+    return found
+
+
+def _slurm_states(where: list[str]) -> dict[str, JobState]:
+    result = _call(["squeue", *where, "--noheader", "--me", "--all", "--format=%i %t %r"])
+    if result.returncode:
+        raise NoAnswer(f"squeue does not answer ({_complaint(result)})")
+    rows = re.findall(r"^(\d+) (\w+) ?(.*)$", result.stdout, re.MULTILINE)
+    return {number: JobState(state != "PD", reason) for number, state, reason in rows if state != "CG"}
+
+
+def _pbs_states(jobs: list[JobId]) -> dict[str, JobState]:
+    result = _call(["qstat", *(job.number for job in jobs)])  # Job id, Name, User, Time Use, S, Queue
+    if result.returncode and not re.search("finished|Unknown Job", result.stderr):
+        raise NoAnswer(f"qstat does not answer ({_complaint(result)})")
+    rows = [line.split() for line in result.stdout.splitlines()]
+    return {
+        row[0].partition(".")[0]: JobState(row[4] == "R", PBS_WAITS.get(row[4], row[4]))
+        for row in rows
+        if len(row) == 6 and row[4] not in "CEF"
+    }

@@ -4,6 +4,7 @@ import math
 from functools import cache
 
 from xsurvey.runtime.cache import cache_folder, keep_compiled_kernels
+from xsurvey.runtime.compiling import watch_compilations
 
 
 def batch_size(on_cpu: int, bytes_each: int) -> int:
@@ -19,5 +20,6 @@ def use_compilation_cache() -> None:
     """Keep compiled kernels between runs, unless the user has set up a cache of their own."""
     import jax
 
+    watch_compilations()
     if jax.config.jax_compilation_cache_dir is None and (folder := cache_folder("kernels")):  # type: ignore[attr-defined]
         keep_compiled_kernels(folder)

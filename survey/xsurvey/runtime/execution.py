@@ -1,14 +1,16 @@
 """Where a job runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from xsurvey.errors import XsurveyError
+from xsurvey.runtime.job import Device
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -18,14 +20,45 @@ if TYPE_CHECKING:
 LOG_FOLDER = "xsurvey-logs"
 
 
+@dataclass
+class Load:
+    """Counts of Dask tasks."""
+
+    unfinished: Counter[Device] = field(default_factory=Counter)
+    done: int = 0  # with a result
+
+
+class Route(NamedTuple):
+    """How tasks reach one kind of worker."""
+
+    resources: dict[str, int]
+    # Dask hands such tasks out at once, to whichever workers it has, so it must get only a few at a time.
+    max_tasks: int
+
+
 class Connection(NamedTuple):
     client: "Client"
-    tend: Callable[[int], None] = lambda tasks: None  # called often, with the number of unfinished tasks
+    explain: Callable[[], str]  # why no task is finishing; called from another thread
+    tend: Callable[[Load], None] = lambda load: None  # called often
+    routes: Mapping[Device, Route] = {}  # where the workers are of two kinds
+
+
+def _borrowed(client: "Client") -> Connection:
+    def explain() -> str:
+        try:
+            workers = len(client.nthreads())
+        except (OSError, RuntimeError):
+            return "the Dask scheduler does not answer"
+        if workers:
+            return f"the Dask cluster's {workers} worker(s): compiling, or running long tasks or other people's"
+        return "the Dask cluster has no workers; start some"
+
+    return Connection(client, explain)
 
 
 @dataclass(frozen=True)
 class Execution:
-    """By default, a local cluster with a worker for each core."""
+    """By default, a local cluster with a worker for each core and each GPU."""
 
     workers: int | None = None
     client: "Client | None" = None
@@ -56,24 +89,24 @@ class Execution:
         return profile.model_copy(update={"workers": self.workers or profile.workers})
 
     @contextmanager
-    def connect(self, tasks: int, modules: Sequence[str]) -> Iterator[Connection]:
+    def connect(self, load: Load | None = None, modules: Sequence[str] = ()) -> Iterator[Connection]:
         """A cluster for a first batch of tasks, whose workers load `modules` as they start."""
-        from xsurvey.runtime.local import default_device, local_cluster
+        from xsurvey.runtime.local import local_cluster
 
         profile = self.profile
         if self.client is not None:
-            yield Connection(self.client)
+            yield _borrowed(self.client)
         elif self.scheduler or self.scheduler_file:
             with self._existing() as client:
-                yield Connection(client)
+                yield _borrowed(client)
         elif profile is not None and profile.system != "local":
             from xsurvey.runtime.queued import queued_cluster
 
             with queued_cluster(profile, self.logs, modules) as connection:
                 yield connection
         else:
-            device, workers = (profile.device, profile.workers) if profile else (default_device(), self.workers)
-            with local_cluster(device, workers, tasks, modules) as connection:
+            device, workers = (profile.device, profile.workers) if profile else (None, self.workers)
+            with local_cluster(device, workers, load=load or Load(), modules=modules) as connection:
                 yield connection
 
     def _existing(self) -> "Client":

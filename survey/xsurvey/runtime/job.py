@@ -10,10 +10,13 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from xsurvey.store.workspace import Workspace
+
+# Where a task runs on a machine with both: on a core; on whichever is free; or on a GPU, even if it must wait.
+Device = Literal["cpu", "any", "gpu"]
 
 
 class Done(NamedTuple):
@@ -29,6 +32,7 @@ class Task:
     argument: Any
     items: int = 0  # spectra or frames, for the progress bar
     needs: Sequence[str] = ()  # "stage/position" of earlier tasks whose scratch files this one reads
+    device: Device = "cpu"
 
     @property
     def module(self) -> str:

@@ -1,4 +1,4 @@
-"""The body of a worker job: python -m xsurvey.runtime.node FOLDER, which holds the invitation."""
+"""The body of a worker job: python -m xsurvey.runtime.node FOLDER NAME. The folder holds the invitation."""
 
 import json
 import os
@@ -10,12 +10,11 @@ from contextlib import closing
 from pathlib import Path
 
 from xsurvey.errors import XsurveyError
-from xsurvey.runtime.batch_jobs import JOB_START
-from xsurvey.runtime.crew import Crew, NoGpu, places
+from xsurvey.runtime.crew import Crew
+from xsurvey.runtime.gpus import NoGpu, places
+from xsurvey.runtime.job_scripts import JOB_START
 from xsurvey.runtime.queued import FAILURE, INVITATION
 from xsurvey.store.ledger import write_whole
-
-IDLE_SECONDS = 120
 
 
 def lifetime(walltime: float) -> float:
@@ -23,14 +22,14 @@ def lifetime(walltime: float) -> float:
     return walltime - min(max(walltime / 10, 15), 300) * random.uniform(1, 1.3)
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, name: str) -> None:
     invitation = json.loads((folder / INVITATION).read_text())
     device, workers, modules, walltime = map(invitation.pop, ("device", "workers", "modules", "walltime"))
-    invitation |= {"retire_at": int(os.environ[JOB_START]) + lifetime(walltime), "idle_seconds": IDLE_SECONDS}
+    invitation["retire_at"] = int(os.environ[JOB_START]) + lifetime(walltime)
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "none named")
     print(f"{workers} {device} worker(s) on {socket.gethostname()}; GPUs: {gpus}", flush=True)
     try:
-        with closing(Crew(places(device, workers), modules)) as crew:
+        with closing(Crew(name, places(device, workers), modules)) as crew:
             crew.invite(invitation)
             crew.tend(workers)
             while not crew.has_retired:
@@ -45,4 +44,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2])

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, PositiveInt, model_validator
 
 from xsurvey.errors import XsurveyError
+from xsurvey.runtime import directives
 from xsurvey.store.toml_file import read_toml, validated
 
 
@@ -53,6 +54,7 @@ class Profile(BaseModel):
             raise ValueError("workers is required: the most that may run at once")
         if self.system == "local" and (unused := self.model_fields_set - {"system", "device", "workers"}):
             raise ValueError(f"a local cluster has no {', '.join(sorted(unused))}")
+        directives.check(self.system, self.directives + self.driver_directives)
         return self
 
 

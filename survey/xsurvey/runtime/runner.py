@@ -160,7 +160,9 @@ def run_jobs(
             if calls:
                 modules = {run.tasks[key].module for run, key in calls if key != FINISH}
                 alone = len(runs) == 1 and all(key.endswith("/0") for key in runs[0].tasks)
-                pool.submit(calls, modules, here=(alone and execution.is_default) or not (modules or pool.is_running))
+                devices = {(run, key): run.tasks[key].device for run, key in calls if key != FINISH}
+                here = (alone and execution.is_default) or not (modules or pool.is_running)
+                pool.submit(calls, modules, devices=devices, here=here)
             if any(run.outcome is not None for run in ready) and (ready := _release(held, by_output)):
                 continue
             if not any(run.waiting for run in runs):
@@ -214,7 +216,10 @@ def run_tasks(tasks: Sequence[Task], execution: Execution, progress: Progress = 
     total = sum(task.items for task in tasks)
     with closing(Pool(execution)) as pool:
         pool.submit(
-            dict(enumerate(tasks)), {task.module for task in tasks}, here=len(tasks) == 1 and execution.is_default
+            dict(enumerate(tasks)),
+            {task.module for task in tasks},
+            devices={position: task.device for position, task in enumerate(tasks)},
+            here=len(tasks) == 1 and execution.is_default,
         )
         progress(0, total)
         while len(results) < len(tasks):

@@ -1,7 +1,7 @@
 """A Dask scheduler in the driver that is safe on a shared machine."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ NO_PAGES = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 
 @contextmanager
-def private_scheduler(**listen: str) -> Iterator[tuple["Client", dict[str, Any]]]:
+def private_scheduler(settings: Mapping[str, Any] = {}, /, **listen: str) -> Iterator[tuple["Client", dict[str, Any]]]:
     """A client, and the address and new keys that workers need. `listen` is a host or an interface."""
     import dask
     from distributed import Client, Scheduler, Security, SpecCluster
@@ -32,7 +32,7 @@ def private_scheduler(**listen: str) -> Iterator[tuple["Client", dict[str, Any]]
     }
     keys = {name: getattr(security, name) for name in ("tls_ca_file", "tls_worker_cert", "tls_worker_key")}
     with (
-        dask.config.set(DASK_SETTINGS),
+        dask.config.set({**DASK_SETTINGS, **settings}),
         SpecCluster(scheduler=scheduler, security=security, silence_logs=logging.CRITICAL) as cluster,
         Client(cluster, security=security, set_as_default=False) as client,
     ):

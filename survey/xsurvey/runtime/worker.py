@@ -12,7 +12,8 @@ import threading
 import time
 from typing import Any
 
-from xsurvey.runtime.crew import NO_GPU
+from xsurvey.runtime.compiling import compile_one_at_a_time, is_compiling
+from xsurvey.runtime.crew import Exit
 from xsurvey.runtime.scheduler import DASK_SETTINGS, NO_PAGES
 
 
@@ -23,12 +24,13 @@ def _follow_parent() -> None:
 
 async def serve(
     threads: int,
+    *,
+    crew: str,
     address: str,
     keys: dict[str, str],
     folder: str,
     options: dict[str, Any],
     retire_at: float = math.inf,
-    idle_seconds: float = math.inf,
 ) -> None:
     import dask
     from distributed import Security, Status, Worker
@@ -39,24 +41,31 @@ async def serve(
     gc.enable()
     security = Security(require_encryption=True, **keys)
     settings = {"nthreads": threads, "memory_limit": 0, "local_directory": folder, "death_timeout": 60}
-    async with Worker(address, security=security, **settings, **NO_PAGES, **options) as worker:  # type: ignore[arg-type]
-        busy, done = time.time(), 0
-        while worker.status == Status.running:
-            if worker.state.executing_count or worker.state.executed_count > done:
-                busy, done = time.time(), worker.state.executed_count
-            if time.time() > min(retire_at, busy + idle_seconds):
-                await worker.scheduler.retire_workers(workers=[worker.address])  # its tasks go to others
-                break
-            await asyncio.sleep(0.25)
-        os._exit(0)  # without waiting for a task that has gone to another worker
+    metrics = {"done": lambda worker: worker.state.executed_count, "compiling": lambda worker: is_compiling()}
+    settings |= {"name": f"{crew}/{os.getpid()}", "metrics": metrics, **NO_PAGES, **options}
+    worker = Worker(address, security=security, **settings)  # type: ignore[arg-type]
+    try:
+        await worker
+    except (OSError, RuntimeError) as error:
+        print(f"xsurvey: a worker cannot join {address}: {error}", file=sys.stderr, flush=True)
+        os._exit(Exit.NO_SCHEDULER)
+    # Each exit is at once, without waiting for a task that has gone to another worker.
+    while worker.status == Status.running:
+        if time.time() > retire_at:
+            await worker.scheduler.retire_workers(workers=[worker.address])
+            os._exit(Exit.RETIRED)
+        await asyncio.sleep(0.25)
+    os._exit(Exit.DROPPED)
 
 
 def main(device: str, *modules: str) -> None:
     gc.disable()  # imports make many objects and no garbage
     for module in modules:
         importlib.import_module(module)
-    if device == "gpu" and importlib.import_module("jax").default_backend() != "gpu":
-        sys.exit(NO_GPU)
+    if device == "gpu":
+        if importlib.import_module("jax").default_backend() != "gpu":
+            sys.exit(Exit.NO_GPU)
+        compile_one_at_a_time()
     if invitation := sys.stdin.readline():
         threading.Thread(target=_follow_parent, daemon=True).start()
         # With a GPU, a second thread reads the next task's data while the first computes.
