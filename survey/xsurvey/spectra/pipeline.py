@@ -10,7 +10,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.execution import Execution
-from xsurvey.runtime.job import Job, Stage, Stages, Task
+from xsurvey.runtime.job import Device, Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
@@ -200,7 +200,8 @@ def maps_job(
         layout = lay_out(fitting, sources)
         variables = map_variables(fitting, is_list="spectrum" in layout.sizes)
         zarr_store.add_variables(store, variables, layout.sizes, layout.chunk)
-        tasks = [Task(FIT_PARTITION, part, math.prod(extent(part.region))) for part in layout.partitions]
+        device: Device = "any" if fit else "cpu"  # estimates alone take less time than reading the spectra
+        tasks = [Task(FIT_PARTITION, part, math.prod(extent(part.region)), device=device) for part in layout.partitions]
         summary = _summary(fitted, (yield Stage("fit", tasks)))
         if mapper:
             summary |= yield from mapper.painted()

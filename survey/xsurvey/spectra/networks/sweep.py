@@ -9,7 +9,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.execution import Execution
-from xsurvey.runtime.job import Job, Stage, Stages, Task
+from xsurvey.runtime.job import Device, Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import Box, extent, tiles, whole
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
@@ -111,7 +111,9 @@ def sweep_job(
             for box in boxes
         ]
         function = "xsurvey.spectra.networks.paper:run_trials"
-        results = yield Stage("train", [Task(function, part, int(np.prod(extent(part.region)))) for part in parts])
+        device: Device = "gpu" if together > 1 else "any"
+        tasks = [Task(function, part, int(np.prod(extent(part.region))), device=device) for part in parts]
+        results = yield Stage("train", tasks)
         return {"best": _best([row for rows in results for row in rows])}
 
     return Job(Path(output).expanduser(), KIND, stages)
