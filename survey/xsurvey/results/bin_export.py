@@ -62,7 +62,7 @@ def write_bin(maps: Maps, number: int, output: Path, overwrite: bool) -> dict[Pa
     if not PLAIN_NAME.fullmatch(output.name):
         raise XsurveyError(f"{output}: XSPEC cannot read such a name; use only plain letters, digits, '_', '-' and '.'")
     review, settings = Review(maps.result.path), maps.attrs["settings"]
-    data, fit = review.ogip(number), {str(name): float(values[row]) for name, values in maps.bins.items()}
+    data, fit = review.ogip(number), {name: maps.bins.part(name, slice(row, row + 1)).item() for name in maps.bins}
     if not any(record["arf"] for record in maps.attrs["responses"]):
         data = _without_flat_area(data)
     channels = data.channels

@@ -53,4 +53,4 @@ def export_store(
         map_export.write_ecsv(maps, path, overwrite)
         return {path: table}
     map_export.write_fits(maps, path, overwrite)
-    return {path: f"{len(maps.data)} images, and " * maps.is_image + table}
+    return {path: f"{len(maps.names)} images, and " * maps.is_image + table}

@@ -90,7 +90,9 @@ def write_figure(
         _draw_events(figure, events := Events(result, max_loss), show)
         notes = events.notes()
     elif bin is None:
-        _draw_maps(figure, Maps(result), show, marks)
+        _draw_maps(figure, maps := Maps(result), show, marks)
+        if maps.is_image and maps.step > 1:
+            notes = [f"The maps show one row and column in {maps.step}; xsurvey export gives them all."]
     else:
         draw_bin(_bin_axes(figure), Maps(result), bin, band)
     write_picture(figure, output, "xsurvey plot", overwrite, dpi=DPI, bbox_inches="tight")

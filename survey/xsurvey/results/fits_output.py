@@ -1,6 +1,7 @@
 """What every exported FITS file shares."""
 
 import gzip
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ from xsurvey.store.output import made_by, staged
 from xsurvey.store.provenance import software_versions
 
 CREATOR = "xsurvey export"
+BLOCK_BYTES = 2880
 PROVENANCE_WIDTH = 400  # a longer text runs on in further rows
 
 
@@ -57,6 +59,13 @@ def provenance(result: Result) -> fits.BinTableHDU:
     columns = zip(("NAME", "VALUE"), zip(*rows, strict=True), strict=True)
     described = [fits.Column(name, f"{max(map(len, texts))}A", array=texts) for name, texts in columns]
     return fits.BinTableHDU.from_columns(described, name="PROVENANCE")
+
+
+def hdu_bytes(hdu: Any, checksum: bool = True) -> memoryview:
+    """As it stands in a file. Astropy writes an extension only after a primary HDU, whose one block is cut off."""
+    before = [] if isinstance(hdu, fits.PrimaryHDU) else [fits.PrimaryHDU()]
+    fits.HDUList([*before, hdu]).writeto(buffer := io.BytesIO(), checksum=checksum)
+    return buffer.getbuffer()[BLOCK_BYTES * len(before) :]
 
 
 @contextmanager

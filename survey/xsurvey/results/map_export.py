@@ -1,45 +1,77 @@
 """Maps as FITS images, and their bins as a table."""
 
+import io
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import xarray as xr
 from astropy.io import fits
 from astropy.table import Column, Table
 
-from xsurvey.results.fits_output import CREATOR, opened, plain, primary, provenance, unit_of
+from xsurvey.results.fits_output import BLOCK_BYTES, CREATOR, hdu_bytes, opened, plain, primary, provenance, unit_of
 from xsurvey.results.maps import COMPANIONS, Maps
 from xsurvey.store.output import made_by, staged
 
+FITS_BLOCK_ROWS, ECSV_BLOCK_ROWS = 2**19, 2**15
 FITS_INTEGERS = {"int8": "int16", "bool": "uint8", "uint16": "int32"}  # which every reader takes without an offset
 
 
 def write_fits(maps: Maps, output: Path, overwrite: bool) -> None:
-    images = [_image(maps, name) for name in _in_order(maps, list(map(str, maps.data)))] if maps.is_image else []
-    table = bin_table(maps)
-    if "file" in table.colnames:
-        table["file"] = [plain(name) for name in table["file"]]
-    table.rename_columns(table.colnames, [name.upper() for name in table.colnames])
-    bins = fits.table_to_hdu(table)
-    bins.name = "BINS"
-    _explain_status(maps, bins.header)
+    """One image or block of rows at a time."""
     with opened(output, overwrite) as file:
-        fits.HDUList([primary(maps.result), *images, bins, provenance(maps.result)]).writeto(file, checksum=True)
+        file.write(hdu_bytes(primary(maps.result)))
+        for name in _in_order(maps, maps.names) if maps.is_image else ():
+            file.write(hdu_bytes(_image(maps, name)))
+        if maps.count <= FITS_BLOCK_ROWS:
+            file.write(hdu_bytes(_table_hdu(maps, slice(0, maps.count))))
+        else:
+            _write_long_table(file, maps)
+        file.write(hdu_bytes(provenance(maps.result)))
+
+
+def _table_hdu(maps: Maps, rows: slice) -> fits.BinTableHDU:
+    table = _bin_table(maps, rows, plain)
+    table.rename_columns(table.colnames, [name.upper() for name in table.colnames])
+    hdu = fits.table_to_hdu(table, name="BINS")
+    _explain_status(maps, hdu.header)
+    return hdu
+
+
+def _write_long_table(file: BinaryIO, maps: Maps) -> None:
+    """Without checksums, which would have to be written before the rows."""
+    header = _table_hdu(maps, slice(0, 1)).header
+    header["NAXIS2"], width = maps.count, header["NAXIS1"]
+    file.write(header.tostring().encode())
+    for rows in maps.bins.blocks(FITS_BLOCK_ROWS):
+        hdu = _table_hdu(maps, rows)
+        file.write(hdu_bytes(hdu, checksum=False)[len(hdu.header.tostring()) :][: width * (rows.stop - rows.start)])
+    file.write(bytes(-width * maps.count % BLOCK_BYTES))
 
 
 def write_ecsv(maps: Maps, output: Path, overwrite: bool) -> None:
-    table = bin_table(maps)
-    table.meta = {
+    meta = {
         "creator": CREATOR,
         "status_bits": {flag.name: flag.bit for flag in maps.flags},
-        "provenance": {f"{section}.{name}": text for section, name, text in maps.result.provenance()},
+        "provenance": {f"{section}.{name}": _printable(text) for section, name, text in maps.result.provenance()},
     }
     with staged(output, overwrite, made_by(CREATOR)) as path, path.open("w", encoding="utf-8") as file:
-        table.write(file, format="ascii.ecsv")
+        for rows in maps.bins.blocks(ECSV_BLOCK_ROWS):
+            table = _bin_table(maps, rows, _printable)
+            table.meta = {} if rows.start else meta
+            table.write(text := io.StringIO(), format="ascii.ecsv")
+            lines = text.getvalue().splitlines(keepends=True)
+            file.writelines(lines[-len(table) :] if rows.start else lines)
 
 
-def bin_table(maps: Maps) -> Table:
-    table, (x, y) = Table({"bin": maps.numbers.astype(np.int32)}), maps.centres
+def _printable(text: str) -> str:
+    """Line breaks and bytes that are not text, which a file's name may hold, are written as their escapes."""
+    return "".join(character if character.isprintable() else plain(character) for character in text)
+
+
+def _bin_table(maps: Maps, rows: slice, escaped: Callable[[str], str]) -> Table:
+    table, (x, y) = Table({"bin": maps.numbers[rows].astype(np.int32)}), maps.centres(rows)
     if maps.is_image:
         table["x"] = Column(x, unit="pix", description="mean column of its pixels, from 0")
         table["y"] = Column(y, unit="pix", description="mean row of its pixels, from 0")
@@ -47,9 +79,10 @@ def bin_table(maps: Maps) -> Table:
         for kind, degrees in zip(maps.wcs.wcs.ctype, maps.wcs.pixel_to_world_values(x, y), strict=True):
             table[kind.split("-")[0].lower()] = Column(degrees, unit="deg")
     if "input" in maps.bins:
-        table["file"] = np.array([Path(file["path"]).name for file in maps.attrs["inputs"]])[maps.bins["input"]]
-    for name in _in_order(maps, [name for name in map(str, maps.bins) if name != "bin"]):
-        variable = maps.bins[name]
+        files = np.array([escaped(Path(file["path"]).name) for file in maps.attrs["inputs"]])
+        table["file"] = files[maps.bins.part("input", rows)]
+    for name in _in_order(maps, [name for name in maps.bins if name != "bin"]):
+        variable = maps.bins.part(name, rows)
         table[name] = Column(_portable(variable.values), unit=unit_of(variable), description=_meaning(variable))
     return table
 
@@ -69,7 +102,7 @@ def _portable(values: np.ndarray) -> np.ndarray:
 
 
 def _image(maps: Maps, name: str) -> fits.ImageHDU:
-    variable = maps.data[name]
+    variable = maps.whole(name)
     hdu = fits.ImageHDU(_portable(variable.values), maps.wcs and maps.wcs.to_header(), name=name.upper())
     if unit := unit_of(variable):
         hdu.header["BUNIT"] = unit.to_string("fits")

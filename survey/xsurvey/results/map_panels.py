@@ -25,10 +25,10 @@ LEFT, RIGHT, BOTTOM, TOP, SIDE = 0.95, 0.9, 0.55, 0.1, 3.1  # inches
 
 class Panels:
     def __init__(self, maps: Maps) -> None:
-        self.maps = maps
         self.names = [name + end for name in maps.free for end in ("", "_err")[: 1 + maps.is_image]] + maps.others
         crowding = math.sqrt((len(self.names) + 4) * math.prod(maps.shape) / ALL_PIXELS)
-        self.step = math.ceil(max(max(maps.shape) / LONGEST_SIDE, crowding)) if maps.is_image else 1
+        self.maps = maps.thinned(math.ceil(max(max(maps.shape) / LONGEST_SIDE, crowding))) if maps.is_image else maps
+        self.step = self.maps.step if maps.is_image else 1
         aspect, right, top = (aspect_of(maps), RIGHT, TOP) if maps.is_image else (0.62, 0.15, 0.3)
         width, height = SIDE * min(1 / aspect, 1), SIDE * min(aspect, 1)
         self.size = (LEFT + SIDE + right, BOTTOM + height + top)
@@ -44,7 +44,7 @@ class Panels:
         label_sky(figure.add_axes(self.box, projection=self.maps.wcs), self.maps)
         # The last of the pixels shown may reach past the edge.
         reach = [100 * -(-side // self.step) * self.step / side for side in self.maps.shape[::-1]]
-        marks = picture_uri(Image.fromarray(overlay(self.maps, self.step)))
+        marks = picture_uri(Image.fromarray(overlay(self.maps)))
         return {**layout, "frame": figure_uri(figure), "marks": marks, "reach": reach}
 
     def panel(self, name: str) -> dict[str, Any]:
@@ -59,10 +59,10 @@ class Panels:
         slot = figure.add_axes((left + width + 0.02, bottom, 0.03, height))
         draw_colour_bar(slot, scale.mappable, "", scale.extend, scale.is_whole)
         slot.tick_params(labelsize="small")
-        values = self._thinned(shown_values(maps, name))
+        values = shown_values(maps, name)
         level = np.ma.filled(scale.norm(positive_if_log(values, scale)), 0)
         index = np.where(np.isnan(values), LEVELS, np.clip(np.nan_to_num(level) * LEVELS, 0, LEVELS - 1))
-        limits = self._thinned(maps.limits(parameter)) if name != parameter else np.zeros(values.shape, bool)
+        limits = maps.limits(parameter) if name != parameter else np.zeros(values.shape, bool)
         image = Image.fromarray(np.where(limits, LEVELS + 1, index).astype(np.uint8))
         colours = np.vstack([scale.colours(np.linspace(0, 1, LEVELS))[:, :3], to_rgb(NO_DATA), to_rgb(LIMIT)])
         image.putpalette(np.rint(255 * colours).astype(np.uint8).tobytes())
@@ -70,9 +70,6 @@ class Panels:
 
     def highlight(self, chosen: np.ndarray) -> str:
         """Veils all but the chosen pixels."""
-        image = Image.fromarray(self._thinned(chosen).astype(np.uint8))
+        image = Image.fromarray(chosen.astype(np.uint8))
         image.putpalette(bytes([255, 255, 255, 215, 0, 0, 0, 0]), "RGBA")
         return picture_uri(image)
-
-    def _thinned(self, image: np.ndarray) -> np.ndarray:
-        return image[:: self.step, :: self.step]

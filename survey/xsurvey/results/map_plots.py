@@ -34,7 +34,7 @@ def draw_variable(axes: Axes, maps: Maps, name: str, marks: bool = True) -> None
     name = str(maps.variable(name).name)
     if not maps.is_image:
         return _draw_list(axes, maps, name)
-    scale, (height, width) = scale_for(maps, name), maps.shape
+    scale, (height, width) = scale_for(maps, name), np.multiply(maps.data[name].shape, maps.step)
     style: dict[str, Any] = {"origin": "lower", "extent": (-0.5, width - 0.5, -0.5, height - 0.5)}
     axes.imshow(
         positive_if_log(shown_values(maps, name), scale), scale.colours, scale.norm, interpolation="none", **style
@@ -83,15 +83,22 @@ def _draw_list(axes: Axes, maps: Maps, name: str) -> None:
         if len(rows := step * np.flatnonzero(chosen[::step])):
             bars = None if errors is None else np.nan_to_num(errors.values[rows], nan=0, posinf=0)
             axes.errorbar(
-                rows, values[rows], bars, linestyle="", markersize=size, elinewidth=size / 5, label=label, **style
+                maps.step * rows,
+                values[rows],
+                bars,
+                linestyle="",
+                markersize=size,
+                elinewidth=size / 5,
+                label=label,
+                **style,
             )
     scale = scale_for(maps, name)
     if isinstance(scale.norm, LogNorm):
         axes.set_yscale("log")
     if scale.extend != "neither" or len(values) > 100:
         axes.set_ylim(*scale.norm.inverse(np.array([-0.15, 1.15])))
-    axes.set(xlim=(-0.5, len(values) - 0.5), ylabel=label_of(maps.data[name]))
-    axes.set_xlabel("Spectrum" if step == 1 else f"Spectrum (one in {step:,})")
+    axes.set(xlim=(-0.5, maps.count - 0.5), ylabel=label_of(maps.data[name]))
+    axes.set_xlabel("Spectrum" if step * maps.step == 1 else f"Spectrum (one in {step * maps.step:,})")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     if (mild | serious).any():
         axes.legend(fontsize="x-small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 0.98), frameon=False)

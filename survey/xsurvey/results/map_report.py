@@ -42,7 +42,7 @@ def page_of(panels: Panels, order: np.ndarray) -> dict[str, Any]:
         for flag in maps.flags
         if flag.bins
     ]
-    frozen = {name: np.nanmax(maps.data[name].values) for name in maps.parameters if name not in maps.free}
+    frozen = {name: np.nanmax(maps.whole(name).values) for name in maps.parameters if name not in maps.free}
     return {
         "maps": maps,
         "layout": panels.shared(),
@@ -50,16 +50,15 @@ def page_of(panels: Panels, order: np.ndarray) -> dict[str, Any]:
         "flags": flags,
         "unflagged": int(np.count_nonzero(maps.bins["status"].values == 0)),
         "frozen": [f"{name} = {value:g} {units_of(maps.data[name])}".strip() for name, value in frozen.items()],
-        "data": _table(maps, order, panels.step),
+        "data": _table(maps, order),
     }
 
 
-def _table(maps: Maps, order: np.ndarray, step: int) -> dict[str, Any]:
-    bins = maps.bins
-    names = [name for name in map(str, bins) if not name.endswith("_guess") and name not in UNLISTED]
+def _table(maps: Maps, order: np.ndarray) -> dict[str, Any]:
+    names = [name for name in maps.bins if not name.endswith("_guess") and name not in UNLISTED]
     listed = np.sort(order[: TABLE_NUMBERS // (len(names) + 3)])
-    columns = {name: _column(bins, name)[listed] for name in names}
-    x, y = (centre[listed] for centre in maps.centres)
+    bins = xr.Dataset({name: maps.bins[name][listed] for name in names})
+    columns, (x, y) = {name: _column(bins, name) for name in names}, maps.centres(listed)
     places = {"bin": maps.numbers[listed], "x": np.rint(x), "y": np.rint(y)}
     if maps.wcs and maps.wcs.wcs.lngtyp == "RA":
         ra, dec = maps.wcs.pixel_to_world_values(x, y)[:: 1 if maps.wcs.wcs.lng == 0 else -1]
@@ -73,17 +72,22 @@ def _table(maps: Maps, order: np.ndarray, step: int) -> dict[str, Any]:
         "first": int(maps.numbers[order[0]]),
         "places": {name: packed(np.diff(values, prepend=0).astype(np.int32)) for name, values in places.items()},
         "columns": {name: packed(values) for name, values in columns.items()},
-        "binImage": packed(maps.bin_image[::step, ::step].astype(np.int32)) if maps.is_binned else None,
-        "step": step,
+        "binImage": packed(maps.bin_image.astype(np.int32)) if maps.is_binned else None,
+        "step": maps.step if maps.is_image else 1,
         "rows": [
-            {"name": name, "title": title_of(name), "units": units_of(bins[name]), "meaning": bins[name].long_name}
+            {
+                "name": name,
+                "title": title_of(name),
+                "units": units_of(bins[name]),
+                "meaning": bins[name].attrs.get("long_name", ""),
+            }
             for name in dict.fromkeys(
                 [*maps.parameters, "n_components", *maps.others, "barycentric", "exposure", "cstat", "dof"]
             )
             if name in names
         ],
         "flags": [flag._asdict() for flag in maps.flags],
-        "files": {int(row): Path(files[row]["path"]).name for row in np.unique(bins["input"].values[listed[:20_000]])}
+        "files": {int(row): Path(files[row]["path"]).name for row in np.unique(bins["input"].values[:20_000])}
         if "input" in names
         else {},
     }
@@ -92,7 +96,7 @@ def _table(maps: Maps, order: np.ndarray, step: int) -> dict[str, Any]:
 def _column(bins: xr.Dataset, name: str) -> np.ndarray:
     """A value may be known to many digits, but its error and the distances to its interval's ends need few."""
     stem, _, ending = name.rpartition("_")
-    if ending not in ("low", "high"):
+    if ending not in ("low", "high") or stem not in bins:
         return rounded(bins[name].values, 8 if ending == "err" else 23)
     distance = (bins[name] - bins[stem]).values
     return np.where(bins[name].values == 0, rounded(distance, 23), rounded(distance, 9))

@@ -1,5 +1,7 @@
 """A map store as images and a table of bins, whichever way its spectra were gathered."""
 
+import copy
+import math
 import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,11 +10,14 @@ import numpy as np
 import xarray as xr
 
 from xsurvey.errors import XsurveyError
+from xsurvey.results.bin_columns import MAX_LOADED_BYTES, BinColumns, loaded_if_small
 from xsurvey.results.stores import Result
+from xsurvey.store.zarr_store import open_store
 
 if TYPE_CHECKING:
     from astropy.wcs import WCS
 
+BLOCK_ROWS = 512
 COMPANIONS = ("_err", "_low", "_high", "_guess")
 BOOKKEEPING = ("status", "cstat", "dof", "bin", "input", "row", "barycentric")
 MILD = ("at_bound", "background_ignored")
@@ -43,41 +48,62 @@ class Flag(NamedTuple):
 
 
 class Maps:
-    """A bin is whatever was fitted as one spectrum: a file's row, a cube's pixel, or a group of pixels."""
+    """A bin is whatever was fitted as one spectrum: a file's row, a cube's pixel, or a group of pixels.
+
+    `data`, `bin_image`, `limits` and `flagged` are for pictures, and hold every `step`th row and column.
+    """
 
     def __init__(self, result: Result) -> None:
         self.result, self.attrs = result, result.data.attrs
         self.dimensions, self.shape = result.data["status"].dims, result.data["status"].shape
-        self.data = self._along(result.data, self.dimensions)
-        self.is_image, self.is_binned = len(self.shape) == 2, "bin" in self.data
+        self._pixels = self._along(result.data, self.dimensions)
+        self.names = list(map(str, self._pixels.data_vars))
+        self.is_image, self.is_binned = len(self.shape) == 2, "bin" in self.names
+        self.step = math.ceil((self._pixels.nbytes / MAX_LOADED_BYTES) ** (1 / len(self.shape)))
 
     def _along(self, data: xr.Dataset, dimensions: tuple) -> xr.Dataset:
-        chosen = data[[name for name in data.data_vars if data[name].dims == dimensions]].compute()
+        chosen = loaded_if_small(data[[name for name in data.data_vars if data[name].dims == dimensions]])
         if per := self.attrs.get("norm_per"):
             return chosen.assign({name: at.assign_attrs(per=per) for name, at in chosen.items() if "norm" in str(name)})
         return chosen
 
-    @cached_property
-    def bin_image(self) -> np.ndarray:
-        """Each pixel's bin number, or -1."""
-        return self.data["bin"].values if self.is_binned else self.numbers.reshape(self.shape)
+    def thinned(self, step: int) -> "Maps":
+        """The same with at least this `step`."""
+        maps = copy.copy(self)
+        maps.step = max(step, self.step)
+        vars(maps).pop("data", None)
+        return maps
 
     @cached_property
-    def bins(self) -> xr.Dataset:
-        """One row a bin."""
+    def data(self) -> xr.Dataset:
+        return self._pixels.isel(dict.fromkeys(self.dimensions, slice(None, None, self.step))).compute()
+
+    def whole(self, name: str) -> xr.DataArray:
+        """A variable at every pixel. It is not kept."""
+        return self._pixels[name][0 : self.shape[0]].compute()
+
+    @property
+    def bin_image(self) -> np.ndarray:
+        """Each pixel's bin number, or -1."""
         if self.is_binned:
-            group = xr.open_zarr(self.result.path, group="bins", chunks=None)
-            return self._along(group, ("spectrum",)).drop_vars(["input", "row", "setup"], errors="ignore")
-        return xr.Dataset({name: ("spectrum", at.values.ravel(), at.attrs) for name, at in self.data.items()})
+            return self.data["bin"].values
+        return self.numbers.reshape(self.shape)[(slice(None, None, self.step),) * len(self.shape)]
+
+    @cached_property
+    def bins(self) -> BinColumns:
+        if not self.is_binned:
+            return BinColumns(self._pixels)
+        group = open_store(self.result.path, "bins").drop_vars(["input", "row", "setup"], errors="ignore")
+        return BinColumns(self._along(group, ("spectrum",)))
 
     @cached_property
     def numbers(self) -> np.ndarray:
         """Of the bins, rising. Those of a user's own bin map may have gaps."""
-        return self.bins["bin"].values if self.is_binned else np.arange(self.count)
+        return self.bins["bin"].values if self.is_binned else np.arange(self.count, dtype=np.int32)
 
     @property
     def count(self) -> int:
-        return self.bins.sizes["spectrum"]
+        return self.bins.count
 
     def row_of(self, number: int) -> int:
         if not (rows := np.flatnonzero(self.numbers == number)).size:
@@ -85,14 +111,23 @@ class Maps:
             raise XsurveyError(f"{self.result.path}: has no bin {number}; its {self.count:,} bins run {known}")
         return int(rows[0])
 
+    def centres(self, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean column and row, from 0, of the pixels of these of the `bins`. A list is one row."""
+        if self.is_binned:
+            return self._mean_places[0, rows], self._mean_places[1, rows]
+        y, x = np.divmod(self.numbers[rows], self.shape[-1])
+        return x.astype(float), y.astype(float)
+
     @cached_property
-    def centres(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean column and row of each bin's pixels, from 0. A list is one row."""
-        image = np.atleast_2d(self.bin_image)
-        y, x = np.nonzero(image >= 0)
-        rows = np.searchsorted(self.numbers, image[y, x])
-        pixels = np.maximum(np.bincount(rows, minlength=self.count), 1)
-        return np.bincount(rows, x, self.count) / pixels, np.bincount(rows, y, self.count) / pixels
+    def _mean_places(self) -> np.ndarray:
+        image, sums = self.whole("bin").values, np.zeros((3, self.count))
+        for top in range(0, len(image), BLOCK_ROWS):
+            y, x = np.nonzero((block := image[top : top + BLOCK_ROWS]) >= 0)
+            rows = np.searchsorted(self.numbers, block[y, x])
+            for total, weights in zip(sums, (x, y + top, None), strict=True):
+                total += np.bincount(rows, weights, self.count)
+        sums[:2] /= np.maximum(sums[2], 1)
+        return sums[:2]
 
     @cached_property
     def wcs(self) -> "WCS | None":
@@ -108,8 +143,8 @@ class Maps:
     def parameters(self) -> list[str]:
         """Whatever has an error and was fitted anywhere: plasma by plasma, with the usual ones first."""
         usual = ["kT", "abundance", "bulk_velocity", "redshift", "velocity", "norm"]
-        names = [str(name) for name in self.data if f"{name}_err" in self.data]
-        known = [name for name in names if self.data[name].notnull().any()] or names
+        names = [name for name in self.names if f"{name}_err" in self.names]
+        known = [name for name in names if self.whole(name).notnull().any()] or names
 
         def place(name: str) -> tuple[str, int, str]:
             stem, component = split_component(name)
@@ -120,14 +155,14 @@ class Maps:
     @cached_property
     def free(self) -> list[str]:
         """A frozen parameter has an error of 0, or none where its component is absent."""
-        errors = {name: self.data[f"{name}_err"].values for name in self.parameters}
-        return [name for name, error in errors.items() if (error > 0).any() or not (error == 0).any()]
+        errors = ((name, self.whole(f"{name}_err").values) for name in self.parameters)
+        return [name for name, error in errors if (error > 0).any() or not (error == 0).any()]
 
     @cached_property
     def others(self) -> list[str]:
         """What else is worth a picture, such as counts and goodness."""
-        names = [name for name in map(str, self.data) if name not in BOOKKEEPING and not name.endswith(COMPANIONS)]
-        return [name for name in names if f"{name}_err" not in self.data]
+        names = [name for name in self.names if name not in BOOKKEEPING and not name.endswith(COMPANIONS)]
+        return [name for name in names if f"{name}_err" not in self.names]
 
     def variable(self, name: str) -> xr.DataArray:
         spelt = {str(known).lower(): known for known in self.data}
@@ -139,12 +174,12 @@ class Maps:
     def limits(self, name: str) -> np.ndarray:
         """Where a parameter has an interval in place of an error."""
         if f"{name}_high" not in self.data:
-            return np.zeros(self.shape, bool)
+            return np.zeros(self.data["status"].shape, bool)
         return (self.data[f"{name}_err"].isnull() & (self.data[f"{name}_high"] > self.data[f"{name}_low"])).values
 
     @cached_property
     def flags(self) -> list[Flag]:
-        described, status = self.data["status"].attrs, self.bins["status"].values
+        described, status = self._pixels["status"].attrs, self.bins["status"].values
         return [
             Flag(name, int(bit), int(np.count_nonzero(status & bit)), name in MILD, EXPLANATIONS.get(name, ""))
             for name, bit in zip(described["flag_meanings"].split(), described["flag_masks"], strict=True)

@@ -9,11 +9,9 @@ LEAST_OUTLINED = 24  # overlay pixels across a typical bin
 LIGHT, DARK, OUTLINE = (255, 255, 255, 210), (0, 0, 0, 150), (255, 255, 255, 170)
 
 
-def overlay(maps: Maps, step: int = 1) -> np.ndarray:
-    """RGBA over every `step`th pixel. Each mark is both light and dark, so that it shows on any colour."""
-    serious, mild, numbers = (
-        image[::step, ::step] for image in (maps.flagged(False), maps.flagged(True), maps.bin_image)
-    )
+def overlay(maps: Maps) -> np.ndarray:
+    """RGBA over the pixels shown. Each mark is both light and dark, so that it shows on any colour."""
+    serious, mild, numbers = maps.flagged(False), maps.flagged(True), maps.bin_image
     zoom = max(SIDE // max(numbers.shape), 1)
     # A whole number of repeats to a pixel, so that even a lone flagged pixel is marked.
     pitch = max(min(zoom, PITCH), 1)
@@ -28,7 +26,7 @@ def overlay(maps: Maps, step: int = 1) -> np.ndarray:
     radius = np.hypot(x - (pitch - 1) // 2, y - (pitch - 1) // 2)
     marks = np.zeros((*numbers.shape, 4), np.uint8)
     area = np.count_nonzero(numbers >= 0) / maps.count
-    if maps.is_binned and area >= max(LEAST_OUTLINED**2, 1.5 * (zoom / step) ** 2):
+    if maps.is_binned and area >= max(LEAST_OUTLINED**2, 1.5 * (zoom / maps.step) ** 2):
         padded = np.pad(numbers, 1, mode="edge")
         marks[(padded[2:, 1:-1] != padded[:-2, 1:-1]) | (padded[1:-1, 2:] != padded[1:-1, :-2])] = OUTLINE
     marks[mild & (radius <= min(pitch / 5, 4.5))] = DARK

@@ -51,8 +51,8 @@ def _map_page(result: Result, wanted: Sequence[int]) -> tuple[bytes, list[str]]:
     from xsurvey.results.map_panels import Panels
     from xsurvey.results.map_report import page_of, priority, spectra_of
 
-    maps = Maps(result)
-    order, panels = priority(maps, wanted), Panels(maps)
+    panels = Panels(Maps(result))
+    order = priority(maps := panels.maps, wanted)
     content = page_of(panels, order)
     room = PAGE_BYTES - len(_rendered(result, **content, spectra=[], notes=[], chosen=[]))
     spectra, fault = spectra_of(maps, order[: (listed := content["data"]["listed"])], room)
@@ -69,7 +69,7 @@ def _map_page(result: Result, wanted: Sequence[int]) -> tuple[bytes, list[str]]:
     if listed < maps.count:
         notes.append(f"It lists the values of {listed:,} bins; xsurvey export gives them all.")
     if (step := content["layout"]["step"]) > 1:
-        notes.append(f"The maps show one row and column in {step}; xsurvey plot shows them all.")
+        notes.append(f"The maps show one row and column in {step}; xsurvey export gives them all.")
     return _rendered(result, **content, spectra=spectra, notes=notes, chosen=chosen), notes
 
 
@@ -90,7 +90,8 @@ def _rendered(result: Result, **content: Any) -> bytes:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("page"))
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters["commas"] = "{:,.0f}".format
-    rows = sorted(result.provenance(), key=lambda row: (row[0] != "files", row[0] != "settings", row[0]))
+    rows = [row for row in result.provenance() if row[:2] != ("run", "warnings")]  # they stand at the top
+    rows.sort(key=lambda row: (row[0] != "files", row[0] != "settings", row[0]))
     provenance = {
         section: [(name, text[:LONGEST_TEXT]) for _, name, text in group]
         for section, group in itertools.groupby(rows, lambda row: row[0])
@@ -103,6 +104,7 @@ def _rendered(result: Result, **content: Any) -> bytes:
             store=shlex.quote(str(result.path)),
             attrs=result.data.attrs,
             provenance=provenance,
+            warnings=[str(text)[:LONGEST_TEXT] for text in result.data.attrs.get("warnings", ())],
             most_rows=MOST_ROWS,
             **content,
         )

@@ -72,12 +72,12 @@ class Review:
         return ogip_bin(fitter, self._wanted([index])[0], data, under[0])
 
     def xspec_model(self, index: int) -> xspec.XspecModel:
-        model, (values,) = self._fitting.model, self._values[self._rows([index])]
+        model, (values,) = self._fitting.model, self._values(self._rows([index]))
         return xspec.model_for(model, dict(zip(model.names, values.tolist(), strict=True)))
 
     def _folded(self, indices: Sequence[int]) -> Iterator[tuple[Fitter, Spectra, np.ndarray, np.ndarray, np.ndarray]]:
         use_compilation_cache()
-        model, values = self._fitting.model, self._values[self._rows(indices)]
+        model, values = self._fitting.model, self._values(self._rows(indices))
         fitted = np.isfinite(values[:, 0])
         absent = model.start
         absent[model.layout.of_kind("norm")] = 1e-30
@@ -90,22 +90,28 @@ class Review:
                 total = np.where(np.resize(fitted[places], BATCH)[:, None], total, np.nan)
                 yield fitter, data, places, total, np.zeros_like(total) if under is None else under
 
-    @cached_property
-    def _values(self) -> np.ndarray:
-        model, size = self._fitting.model, read_array(self._group / "status").size
+    def _values(self, rows: np.ndarray) -> np.ndarray:
+        model = self._fitting.model
 
         def column(name: str, span: Span) -> np.ndarray:
             if (self._group / name).is_dir():
-                return read_array(self._group / name).ravel()
-            return np.full(size, np.clip(np.mean(PAPER_PRIOR[name]), *span))  # which a network did not estimate
+                return read_array(self._group / name).ravel()[rows]
+            return np.full(len(rows), np.clip(np.mean(PAPER_PRIOR[name]), *span))  # which a network did not estimate
 
         return np.column_stack(list(map(column, model.names, model.ranges)))
 
     def _rows(self, indices: Sequence[int]) -> np.ndarray:
-        numbers = read_array(self._group / "bin") if self._is_binned else np.arange(len(self._values))
-        for index in np.setdiff1d(indices, numbers):
+        numbers = self._numbers
+        rows = np.searchsorted(numbers, np.clip(indices, numbers[0], numbers[-1]).astype(numbers.dtype))
+        for index in np.asarray(indices)[numbers[rows] != indices]:
             raise XsurveyError(f"{self._store}: has no bin {index}; they run from {numbers[0]} to {numbers[-1]}")
-        return np.searchsorted(numbers, indices)
+        return rows
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        if self._is_binned:
+            return read_array(self._group / "bin")
+        return np.arange(read_array(self._group / "status").size, dtype=np.int32)
 
     def _wanted(self, indices: Sequence[int]) -> list[Wanted]:
         """In the order of their chunks."""

@@ -40,7 +40,7 @@ def staged(
     check_replaceable(path, overwrite, is_ours, arrays=arrays)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f"{path.name}.partial-", dir=path.parent))
+        scratch = Path(tempfile.mkdtemp(prefix=f"{path.name[:50]}.partial-", dir=path.parent))
     except OSError as error:
         raise XsurveyError(f"{path}: cannot be written ({error.strerror}); choose another output") from error
     try:

@@ -154,7 +154,11 @@ def is_store(path: Path, kind: str) -> bool:
     return attributes_of(path).get("xsurvey_kind") == kind
 
 
-def open_store(path: Path) -> "xr.Dataset":
+def open_store(path: Path, group: str | None = None) -> "xr.Dataset":
     import xarray as xr
+    from zarr.storage import LocalStore
 
-    return xr.open_zarr(path, chunks=None)
+    # Given as text, a path with "::" in it would be taken for a chain of URLs.
+    data = xr.open_zarr(LocalStore(path, read_only=True), group=group, chunks=None)
+    data.encoding["source"] = str(path.absolute())
+    return data
