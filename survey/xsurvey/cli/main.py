@@ -44,6 +44,7 @@ def main() -> None:
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")  # it logs the closing of a cluster as a fault
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there any point in collecting at the end
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a name need not be valid text
     print_warnings()
     try:
         app()

@@ -133,17 +133,20 @@ class ImageReader(EventReader):
         low, shape = first._window([tally for own in tallies for tally in own])
         y, x = np.array([first._start("Y"), first._start("X")]) + (low + 0.5) * first.size
         placing = {"physical": (x, y, first.size), "wcs": _map_wcs(first.file, x, y, first.size)}
-        events, counts, seconds = np.zeros((3, *shape))
+        events, counts, seconds = (np.zeros(shape) for _ in range(3))
         for reader, own in zip(readers, tallies, strict=True):
             sums = np.zeros((2 + reader._has_chips, *shape))
             for tally in own:
                 sums[:, *(tally["places"] - low[:, None])] += tally["sums"]
-            events, counts = events + sums[0], counts + sums[1]
+            events += sums[0]
+            counts += sums[1]
             live = _chip_seconds(sums[0], sums[2]) if reader._has_chips and own else reader._whole_seconds(own)
             if reader.file.cutout:
                 grid = Field.of_grid(np.ones(shape, bool), sums[0], 0.0, **placing)
                 live = live * seen_through(reader.file.cutout, grid, sums[0].ravel()).reshape(shape)
+                del grid
             seconds += live
+            del sums, live  # several times as large as the map
         return Field.of_grid(footprint(events) & (seconds > 0), counts, seconds, back_scale=first.back_scale, **placing)
 
     def placed_on(self, shape: Sequence[int], physical: Sequence[float]) -> "ImageReader":
