@@ -30,6 +30,9 @@ class Fitting:
         """The choices behind a finished store, but for its network."""
         settings, fit = attributes["settings"], attributes["settings"].get("fit", True)
         atomdb, kind = settings["atomdb"], settings.get("background")
+        if (nh := settings["freeze"].get("nh")) is not None:  # which only a range of no width can do
+            frozen = {name: value for name, value in settings["freeze"].items() if name != "nh"}
+            settings = settings | {"freeze": frozen, "ranges": settings["ranges"] | {"nh": (nh, nh)}}
         model = FitModel.checked(
             atomdb=None if isinstance(atomdb, str) else InputFile.unchanged(atomdb["line"]).path,
             separate_redshifts="redshift_2" in settings["freeze"] | settings["ranges"],
