@@ -6,6 +6,7 @@ from typing import Any
 
 from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra import ogip
+from xsurvey.spectra.sky.field import has_known_frame
 from xsurvey.spectra.sky.headers import Keywords
 from xsurvey.spectra.sky.missions import CHIP_COLUMNS, Mission
 from xsurvey.spectra.sky.screening import GRADE_COLUMNS
@@ -23,7 +24,6 @@ PROJECTIONS = ("TAN", "SIN", "ARC", "STG", "ZEA", "CAR", "AIT")
 SKY_AXES = [
     (first + code, second + code) for first, second in (("RA---", "DEC--"), ("GLON-", "GLAT-")) for code in PROJECTIONS
 ]
-FRAMES = ("", "ICRS", "FK5", "FK4")
 
 
 def roles(path: Path, mission: Mission, names: list[str], keywords: Keywords) -> dict[str, str]:
@@ -81,8 +81,8 @@ def _sky_keywords(path: Path, header: Keywords, places: dict[str, int]) -> dict[
         found |= {f"{key} {axis}": found[f"{key} {axis}"] * degrees for key in ("TCRVL", "TCDLT")}
     if abs(found["TCRVL Y"]) > 90 or not all(1e-9 < abs(found[f"TCDLT {axis}"]) < 10 for axis in "XY"):
         raise ValueError("the TCRVL and TCDLT of X and Y are not a place and a step on the sky")
-    if (frame := text(header, "RADESYS") or text(header, "RADECSYS")).upper() not in FRAMES:
-        raise ValueError(f"its frame, {frame}, is not ICRS, FK5 or FK4")
+    if not has_known_frame(header):  # such as "J2000"
+        found["RADESYS"] = "FK4" if number(header, "EQUINOX", 2000) < 1984 else "FK5"
     # The standard keeps the rotation with the latitude, but some writers keep it with the longitude.
     return found | {"TCROT Y": number(header, f"TCROT{places['Y']}") or number(header, f"TCROT{places['X']}")}
 

@@ -1,8 +1,10 @@
 """Event files, described by the driver and read in ranges of rows by workers."""
 
+import gzip
+import os
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -15,13 +17,14 @@ from xsurvey.spectra import ogip
 from xsurvey.spectra.sky import event_columns
 from xsurvey.spectra.sky.cutout import read_cutout
 from xsurvey.spectra.sky.exposure import Clock, read_good_times
-from xsurvey.spectra.sky.headers import Keywords, keywords_of
+from xsurvey.spectra.sky.headers import Keywords, card_values, keywords_of
 from xsurvey.spectra.sky.missions import CHIP_COLUMNS, MODULE_COLUMN, RESOLVE, SXS, Mission, PiScale, mission_of_events
 from xsurvey.spectra.sky.options import SkyOptions
 from xsurvey.spectra.sky.regions.region import Region
 from xsurvey.spectra.sky.screening import Screen
 from xsurvey.spectra.sky.subspace import Component, Filter, filters_on, read_subspace
 from xsurvey.spectra.sky.times import GoodTimes
+from xsurvey.store.fits_layout import padded, walk_hdus
 from xsurvey.store.fitsfile import FitsArray, open_plain_fits, uncompressed
 from xsurvey.store.keywords import text
 
@@ -129,34 +132,43 @@ class EventFile:
         return reduce(np.logical_or, (good.hold(events["TIME"]) & (events["chip"] == good.chip) for good in self.times))
 
 
-def event_table(hdus: Any) -> Any:
-    """None if spectra come first, so that a lazily opened file is read no further than need be."""
-    for hdu in hdus:
-        if hdu.name == "SPECTRUM" or hdu.header.get("NAXIS") == 3:
+def _place_of_events(headers: Iterable[Any]) -> int | None:
+    """None if spectra come first, so that a file is read no further than need be."""
+    for place, header in enumerate(map(card_values, headers)):
+        labels = {text(header, key).upper() for key in ("EXTNAME", "HDUCLAS1")}
+        if "SPECTRUM" in labels or header.get("NAXIS") == 3:
             return None
-        if hdu.header.get("XTENSION") == "BINTABLE" and not hdu.is_image:
-            names = {*ogip.column_names(hdu)}
-            labelled = "EVENTS" in (hdu.name.upper(), text(hdu.header, "HDUCLAS1").upper())
-            if labelled or ({"X", "Y"} <= names and {"PI", "PHA"} & names):
-                return hdu
+        names = {text(header, key).upper() for key in header if key.startswith("TTYPE")}
+        if names and ("EVENTS" in labels or ({"X", "Y"} <= names and {"PI", "PHA"} & names)):
+            return place
     return None
 
 
-def is_event_file(path: Path) -> bool:
+def _headers(path: Path) -> Iterator[Any]:
     from astropy.io import fits
 
+    with path.open("rb") as file:
+        stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        for header, size in walk_hdus(stream):
+            yield fits.Header.fromstring(header)
+            stream.seek(padded(size), os.SEEK_CUR)
+
+
+def is_event_file(path: Path) -> bool:
     try:
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file, fits.open(file) as hdus:
-            return event_table(hdus) is not None
-    except (OSError, EOFError, zlib.error, ValueError, TypeError):  # which reading it as spectra will explain
+        with warnings.catch_warnings(action="ignore"):
+            return _place_of_events(_headers(path)) is not None
+    except (OSError, EOFError, zlib.error, ValueError, OverflowError):  # which reading it as spectra will explain
         return False
 
 
 def read_events(path: Path, options: SkyOptions, exposure: float | None, scratch: Path) -> EventFile:
     plain = uncompressed(path, scratch)
     with open_plain_fits(plain, path) as hdus, ogip.reading(path, "event file"):
-        if (hdu := event_table(hdus)) is None:
+        if (place := _place_of_events(hdu.header for hdu in hdus)) is None:
             raise XsurveyError(f"{path}: is not an event file, as the first input is; map it on its own")
+        if text((hdu := hdus[place]).header, "XTENSION") != "BINTABLE":
+            raise ValueError("its events are not in a binary table")
         if sum(other.name.upper() == hdu.name.upper() == "EVENTS" for other in hdus) > 1:
             raise XsurveyError(f"{path}: has several EVENTS tables; merge them, or give each a file of its own")
         names, keywords = ogip.column_names(hdu), keywords_of(hdus, hdu)

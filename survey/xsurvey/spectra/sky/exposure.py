@@ -61,8 +61,8 @@ class Clock:
     def intervals(self, hdu: Any) -> np.ndarray:
         names, ends = ogip.column_names(hdu), []
         for name in ("START", "STOP"):
-            if name not in names:
-                raise ValueError(f"its {hdu.name} table has no {name} column")
+            if name not in names or hdu.data[name].dtype.kind not in "iuf":
+                raise ValueError(f"its {hdu.name} table has no {name} column of numbers")
             unit = text(hdu.header, f"TUNIT{names.index(name) + 1}") or self._unit(hdu.header)
             ends.append(np.ravel(hdu.data[name]).astype(float) * unit_factor(unit, "s", f"{name} of {hdu.name}"))
         if not np.isfinite(ends).all() or np.any(ends[1] < ends[0]):

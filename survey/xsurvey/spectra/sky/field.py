@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 MAX_PIXELS = 25_000_000
 BLOCK_PIXELS = 2**20
 HOLE_COUNTS = 30  # either side of an empty patch, beyond which it is no accident
+FRAME_KEYWORDS, FRAMES = ("RADESYS", "RADECSYS"), ("", "ICRS", "FK5", "FK4", "FK4-NO-E")
 WCS_NUMBERS = re.compile(r"(CRVAL|CRPIX|CDELT|CROTA)\d|(PC|CD|PV)\d_\d+|L(ON|AT)POLE")
 
 
@@ -75,12 +76,15 @@ def celestial(header: Any) -> "WCS | None":
     if not header:
         return None
     from astropy.io.fits import Header
-    from astropy.wcs import WCS
+    from astropy.wcs import WCS, WcsError
 
     with warnings.catch_warnings(action="ignore"):
         if isinstance(header, str):
             header = Header.fromstring(header, "\n" if "\n" in header else "")
-        sky = WCS(_for_wcslib(header)).celestial
+        try:
+            sky = WCS(_for_wcslib(header)).celestial
+        except WcsError as error:  # whose earlier lines name a place in wcslib's source
+            raise ValueError(f"its sky coordinates are faulty: {str(error).strip().splitlines()[-1]}") from error
     return sky if sky.has_celestial else None
 
 
@@ -90,6 +94,9 @@ def _for_wcslib(header: Any) -> Any:
     for key in filter(WCS_NUMBERS.fullmatch, set(header)):
         if axes and (value := number(header, key)) is not None:
             header[key] = value
+    if not has_known_frame(header):  # so that EQUINOX decides, as the standard has it
+        for key in FRAME_KEYWORDS:
+            header.remove(key, ignore_missing=True, remove_all=True)
     for axis in {1, 2, 3, 4} - {*axes}:
         for key in ("CTYPE", "CUNIT", "CDELT"):
             header.remove(f"{key}{axis}", ignore_missing=True, remove_all=True)
@@ -99,6 +106,10 @@ def _for_wcslib(header: Any) -> Any:
             if not any(text(header, key) for key in keys):
                 raise ValueError(f"its sky coordinates lack {keys[0]}")
     return header
+
+
+def has_known_frame(header: Any) -> bool:
+    return all(text(header, key).upper() in FRAMES for key in FRAME_KEYWORDS)
 
 
 def sky_axes(header: Any) -> list[int]:

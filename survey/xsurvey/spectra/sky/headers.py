@@ -24,10 +24,10 @@ DAY = 86400
 def keywords_of(hdus: Any, hdu: Any) -> dict[str, Any]:
     """Those of an extension, over those of the primary header."""
     history = " ".join(line for header in (hdus[0].header, hdu.header) for line in header.get("HISTORY", ()))
-    return {**_values(hdus[0].header), **_values(hdu.header), "HISTORY": history}
+    return {**card_values(hdus[0].header), **card_values(hdu.header), "HISTORY": history}
 
 
-def _values(header: Any) -> dict[str, Any]:
+def card_values(header: Any) -> dict[str, Any]:
     """A card that cannot be read, or a number given twice, becomes text, which only its own reader refuses."""
     from astropy.io.fits import VerifyError
 

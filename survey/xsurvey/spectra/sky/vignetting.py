@@ -56,7 +56,7 @@ def read_vignetting(path: Path, pointing: tuple[float, float] | None) -> tuple[n
             if len(curves) > 1:
                 warn(f"{path}: holds {len(curves)} tables, and the first is used; if another is meant, save it alone")
             energies, vignetting = _off_axis(path, curves[0], pointing)
-            unit = (curves[0].columns["VIGNET"].unit or "").strip()
+            unit = _unit(curves[0], "VIGNET")
         else:
             vignetting, header = read_image(path, hdus, has_planes=True)
             energies, unit = _plane_energies(header, tables, len(vignetting.planes)), text(header, "BUNIT")
@@ -83,11 +83,13 @@ def _check_shares(path: Path, planes: np.ndarray, unit: str) -> None:
 
 def _off_axis(path: Path, hdu: Any, pointing: tuple[float, float]) -> tuple[np.ndarray, OffAxis]:
     """A row holds the whole grid, as in OGIP's layout, or one energy or one angle of it."""
-    if (unit := (hdu.columns["THETA"].unit or "").strip()).lower() in NO_UNIT:
+    if (unit := _unit(hdu, "THETA")).lower() in NO_UNIT:
         raise ValueError("the unit of THETA must be deg or arcmin")
     rows, shares = len(hdu.data), np.array(hdu.data["VIGNET"], float)
     angles = np.array(hdu.data["THETA"], float).reshape(rows, -1) * unit_factor(unit, "deg", "THETA")
     energies = _energy_column(hdu)
+    if energies is None and shares.size > angles.size and "PHI" not in ogip.column_names(hdu):
+        raise ValueError("it has several values at each THETA, but no ENERGY column, or ENERG_LO and ENERG_HI")
     energies = np.ones((rows, 1)) if energies is None else energies.reshape(rows, -1)
     if not (np.isfinite(angles).all() and np.isfinite(shares).all()) or angles.min() < 0:
         raise ValueError("its THETA or VIGNET holds NaN, or a negative angle")
@@ -102,11 +104,15 @@ def _off_axis(path: Path, hdu: Any, pointing: tuple[float, float]) -> tuple[np.n
     return every_energy, OffAxis(path, pointing, every_angle, planes)
 
 
+def _unit(hdu: Any, name: str) -> str:
+    return str(hdu.columns[name].unit or "").strip()
+
+
 def _energy_column(hdu: Any) -> np.ndarray | None:
     for names in ENERGY_COLUMNS:
         if {*names} <= {*ogip.column_names(hdu)}:
-            ends = [np.ravel(hdu.data[name]) * unit_factor(hdu.columns[name].unit, "keV", name) for name in names]
-            if not hdu.columns[names[0]].unit and np.max(ends) > MAX_KEV:
+            ends = [np.ravel(hdu.data[name]) * unit_factor(_unit(hdu, name), "keV", name) for name in names]
+            if not _unit(hdu, names[0]) and np.max(ends) > MAX_KEV:
                 raise ValueError(f"its {names[0]} has no unit, and is too large for keV")
             return np.mean(ends, axis=0, dtype=float)
     return None
