@@ -11,7 +11,18 @@ MAX_HDUS = 1_000_000
 MAX_AXES = MAX_COLUMNS = 999  # the standard's own limits
 MAX_PADDING = 1024**2
 FIELD_BITS = dict(zip("LXBIJKAEDCMPQ", (8, 1, 8, 16, 32, 64, 8, 32, 64, 64, 128, 64, 128), strict=True))
-_MANDATORY = (b"BITPIX  =", b"NAXIS", b"PCOUNT  =", b"GCOUNT  =", b"TFIELDS =", b"TFORM", b"XTENSION=", b"ZNAXIS  =")
+_MANDATORY = (
+    b"BITPIX  =",
+    b"NAXIS",
+    b"PCOUNT  =",
+    b"GCOUNT  =",
+    b"TFIELDS =",
+    b"TFORM",
+    b"XTENSION=",
+    b"ZNAXIS  =",
+    b"TTYPE",
+)
+EXTENSIONS = ("IMAGE", "BINTABLE", "TABLE", "A3DTABLE")
 
 
 def walk_hdus(stream: BinaryIO) -> Iterator[tuple[bytes, int]]:
@@ -56,7 +67,9 @@ def _read_header(block: bytes, stream: BinaryIO) -> tuple[bytes, dict[str, str]]
                 return b"".join(blocks), values
             if block.startswith(_MANDATORY, start):
                 card = block[start : start + CARD].decode("latin-1")
-                values.setdefault(card[:8].strip(), card[9:].partition("/")[0].strip())
+                key, value = card[:8].strip(), card[9:].partition("/")[0].strip()
+                if values.setdefault(key, value) != value and not key.startswith("TTYPE"):
+                    raise ValueError(f"{key} is given twice, with different values")
         if not (block := stream.read(BLOCK)):
             raise ValueError("truncated inside a header")
     raise ValueError(f"a header has no END within {MAX_HEADER_BLOCKS * BLOCK // CARD:,} cards")
@@ -78,7 +91,12 @@ def _data_bytes(values: dict[str, str]) -> int:
     lengths = [_count(values, f"NAXIS{axis + 1}") for axis in range(_count(values, "NAXIS", MAX_AXES))]
     columns = _count(values, "TFIELDS", MAX_COLUMNS, 0)
     _count(values, "ZNAXIS", MAX_AXES, 0)
-    if values.get("XTENSION", "").strip("' ") == "BINTABLE":
+    if (kind := values.get("XTENSION", "IMAGE").strip("' ")) not in EXTENSIONS:
+        raise ValueError(f"XTENSION = {kind} is neither an image nor a table")
+    for column in range(1, columns + 1):  # astropy cannot read a table with a nameless column
+        if not re.match("' *[^' ]", values.get(f"TTYPE{column}", "")):
+            raise ValueError(f"TTYPE{column} does not name its column")
+    if kind == "BINTABLE":
         width = sum(_field_bytes(values, f"TFORM{column + 1}") for column in range(columns))
         if len(lengths) != 2 or width != lengths[0]:
             raise ValueError(f"the columns' TFORMs take {width:,} bytes a row, which NAXIS1 does not say")

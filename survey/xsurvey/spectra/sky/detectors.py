@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra.sky import lattice
 from xsurvey.spectra.sky.counting import EventReader, SavedTally, Tally, selection
 from xsurvey.spectra.sky.cutout import seen_through
@@ -28,6 +28,7 @@ LAYOUT = np.array([
     [23, 24, 26, 34, 32, 30],
 ])  # fmt: skip
 MAX_DRIFT = 0.25  # pixels between one file's pointing and the mean of all
+MIN_STEP_DEGREES = 1e-9
 FINENESS = 3  # places on the map across a pixel that is not square
 
 
@@ -68,6 +69,8 @@ class DetectorReader(EventReader):
     def on_sky(self, means: np.ndarray) -> np.ndarray | None:
         """RA and Dec of mean positions."""
         if self.file.instrument == "sixte":
+            if np.abs(means[1]).max() > 90:
+                raise XsurveyError(f"{self.file.path}: its DEC reaches beyond the poles; check its unit")
             return np.array([means[0] + self._first_ra(), means[1]])
         wcs = column_wcs(self.file)
         return None if wcs is None else np.array(wcs.wcs_pix2world(*means, 1))
@@ -86,6 +89,8 @@ class DetectorReader(EventReader):
         if file.instrument == "sixte":
             if len(seen) < 3:
                 raise XsurveyError(f"{file.path}: fewer than 3 pixels have events, too few to map; extract a spectrum")
+            if not min(np.ptp(on_sky.real), np.ptp(on_sky.imag)) > MIN_STEP_DEGREES:
+                raise XsurveyError(f"{file.path}: its events' RA and DEC do not cover an area; check the event file")
             upright = -on_sky.conj()  # east to the left
             # The detector's own positions do not dither, so they show its layout better.
             own = (inside[0] + 1j * inside[1])[seen] / placed[seen]
@@ -104,6 +109,9 @@ class DetectorReader(EventReader):
         places = np.zeros(size + 1, complex)
         places[field.keys] = field.x + 1j * field.y
         fit = lattice.fit_similarity(places[seen], on_sky, placed[seen])
+        if not abs(fit.factor) > MIN_STEP_DEGREES:
+            warn(f"{file.path}: its events' positions do not follow their pixels, so the map has no sky coordinates")
+            return field
         for reader, means, events in zip(readers[::-1], found[::-1], sums[::-1, 2], strict=True):
             if len(readers) > 1 and (lit := events > 0).any():
                 _check_pointing(reader, fit, places[:-1][lit], means[lit], events[lit], np.sqrt(field.area))
