@@ -19,6 +19,7 @@ from xsurvey.frames.filters.cascade import regions_of_interest
 from xsurvey.frames.filters.methods import Method, scorer
 from xsurvey.runtime.devices import batch_size
 from xsurvey.spectra import prior
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.guess import first_guess
 from xsurvey.spectra.loading import Fitter
@@ -48,7 +49,7 @@ def spectral_kernels(folder, rng):
             folder / "counts",
             np.random.default_rng(1).poisson(xsurvey.expected_counts(truth, rmf=rmf, nh=NH, exposure=EXPOSURE)),
         )
-    fitter, network = Fitter(Setup(ResponseFiles.at(rmf, None), (1.8, 9), settings)), NetworkFile.at(None)
+    fitter, network = Fitter(Setup(ResponseFiles.at(rmf, None), Band.checked((1.8, 9)), settings)), NetworkFile.at(None)
     size = min(batch_size(BATCH, 5 * BYTES_PER_CHANNEL * len(fitter.chosen)), 8192)
     counts = np.resize(np.load(folder / "counts.npy")[:, fitter.chosen], (size, len(fitter.chosen)))
     data = Spectra(counts.astype("f4"), np.full((size, 1), EXPOSURE, "f4"))

@@ -110,8 +110,8 @@ def test_a_template_is_folded_without_the_area(fit, fold, tmp_path):
     template = tmp_path / "nxb é.csv"
     template.write_text("\ufeffEnergy,rate\r\n3,0.02\r\n9,0.008\r\n", newline="")
     under = np.interp(ENERGY, [3, 9], [0.02, 0.008]) * 0.002 * toy.EXPOSURE * 0.5
-    spectrum = toy.write_pha(tmp_path / "s.pha", {"COUNTS": fold(FAINT) + 1.5 * under}, BACKSCAL=0.5)
-    options = {"background_template": template, "band": (4.1, 7.9)}
+    spectrum = toy.write_pha(tmp_path / "s.pha", {"COUNTS": fold(FAINT) + 1.5 * under})
+    options = {"background_template": template, "band": (4.1, 7.9), "source_area": 0.5}
     free = fit(spectrum, **options, free="background_scale").isel(spectrum=0)
     assert free["background_scale"].item() == pytest.approx(1.5, abs=0.05 * free["background_scale_err"].item())
     assert np.abs(toy.pulls(free, FAINT)).max() < 0.1

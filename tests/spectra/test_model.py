@@ -11,6 +11,7 @@ from scipy import optimize, sparse, special
 import toy
 import xsurvey
 from xsurvey.spectra import atomdb, atomic, tiling
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.problem import Setup, load_problem
 from xsurvey.spectra.response import ResponseFiles
@@ -43,7 +44,9 @@ def line_by_line(kt, abundance, redshift, velocity, norm):
 
 @pytest.fixture(scope="module")
 def problem(toy_rmf):
-    problem, folded = load_problem(Setup(ResponseFiles.at(toy_rmf, None), (4, 8), FitModel.checked(toy.NH)))
+    problem, folded = load_problem(
+        Setup(ResponseFiles.at(toy_rmf, None), Band.checked((4, 8)), FitModel.checked(toy.NH))
+    )
     return problem, folded.exact_spec.velocity_floor
 
 

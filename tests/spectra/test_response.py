@@ -63,8 +63,7 @@ def test_several_matrices_add_up_on_their_own_grids(tmp_path):
 
 def test_an_arf_must_fit_its_rmf(tmp_path, toy_rmf):
     files = write(tmp_path, [matrix_hdu(np.eye(12), EDGES, 0, "P")], np.full(12, 50.0), EDGES + 0.1)
-    with pytest.raises(XsurveyError, match=r"a\.arf.*energy bins"):
-        read_response(files)
+    assert any("energy bins are not those of a.rmf" in flaw.message for flaw in read_response(files).flaws)
     with pytest.raises(XsurveyError, match=r"a\.rmf.*no effective area"):
         read_response(ResponseFiles(files.rmf, None))
     with pytest.raises(XsurveyError, match="already includes the effective area"):

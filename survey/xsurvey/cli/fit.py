@@ -17,11 +17,14 @@ Nucleus = Annotated[
 Z0 = Annotated[float | None, Option(help="The source's redshift, from which bulk velocities are counted.")]
 Errors = Annotated[str, Option(metavar="covariance|profile", help="Profile intervals are where cstat rises by 1.")]
 NoFit = Annotated[bool, Option("--no-fit", help="Make a quick-look map from the network alone.")]
-Background = Annotated[Path | None, Option(help="OGIP background spectrum. Default: each input's BACKFILE.")]
+Background = Annotated[Path | None, Option(help="OGIP background spectrum. FILE{3} is a row. Default: BACKFILE.")]
 BackgroundTemplate = Annotated[
     Path | None, Option(help="Table of energy and counts/s/keV/arcmin^2, folded without the ARF.")
 ]
 BackgroundArea = Annotated[
     float | None, Option(metavar="ARCMIN2", help="Area of the background spectrum. Default: by BACKSCAL.")
+]
+SourceArea = Annotated[
+    float | None, Option(metavar="ARCMIN2", help="Area of each spectrum or pixel, for an input that does not tell.")
 ]
 IgnoreBackground = Annotated[bool, Option("--ignore-background", help="Fit without any background.")]

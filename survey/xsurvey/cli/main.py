@@ -11,12 +11,15 @@ import typer
 
 from xsurvey.cli import demo, frames, networks, results, spectra, survey
 from xsurvey.cli.display import print_warnings
+from xsurvey.cli.repeats import StrictGroup
 from xsurvey.errors import XsurveyError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=StrictGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 spectra.app.add_typer(networks.app)
-app.add_typer(spectra.app, name="spectra")
-app.add_typer(frames.app, name="frames")
+app.add_typer(spectra.app, name="spectra", cls=StrictGroup)
+app.add_typer(frames.app, name="frames", cls=StrictGroup)
 for command in (demo.demo, survey.init, survey.run, survey.submit, survey.status):
     app.command()(command)
 for view in (results.report, results.plot, results.export):

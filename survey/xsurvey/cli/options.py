@@ -21,7 +21,8 @@ Rmf = Annotated[Path, Option(help="Redistribution matrix, or a whole response.")
 Arf = Annotated[Path | None, Option(help="Effective area.")]
 Nh = Annotated[float, Option(help="Absorbing column, in 1e22 cm^-2.")]
 Band = Annotated[
-    tuple[float, float] | None, Option(metavar="LO HI", help="In keV. Default: where the response is useful.")
+    list[tuple[float, float]] | None,
+    Option(metavar="LO HI", help="In keV; repeat it for a union. Default: where the response is useful."),
 ]
 Abund = Annotated[str, Option(help="XSPEC's name for the solar abundance table.")]
 Atomdb = Annotated[Path | None, Option(metavar="DIR", help="Another AtomDB release. Default: 3.0.9, built in.")]

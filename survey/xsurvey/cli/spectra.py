@@ -38,6 +38,7 @@ def map_command(
     background: fit.Background = None,
     background_template: fit.BackgroundTemplate = None,
     background_area: fit.BackgroundArea = None,
+    source_area: fit.SourceArea = None,
     ignore_background: fit.IgnoreBackground = False,
     pixel_size: sky.PixelSize = None,
     min_counts: sky.MinCounts = None,
@@ -62,9 +63,9 @@ def map_command(
         ranges=shared.ranges(ranges), network=network, atomdb=atomdb, exposure=exposure,
         free=free or (), components=components, separate_redshifts=separate_redshifts, nucleus=nucleus, errors=errors,
         fit=not no_fit, background=background, background_template=background_template,
-        background_area=background_area, ignore_background=ignore_background, z0=z0, pixel_size=pixel_size,
-        min_counts=min_counts, regions=regions or None, bin_map=bin_map, vignetting=vignetting, responses=responses,
-        grades=grades, drop_pixels=drop_pixels, screen=screen,
+        background_area=background_area, source_area=source_area, ignore_background=ignore_background, z0=z0,
+        pixel_size=pixel_size, min_counts=min_counts, regions=regions or None, bin_map=bin_map, vignetting=vignetting,
+        responses=responses, grades=grades, drop_pixels=drop_pixels, screen=screen,
     )  # fmt: skip
     summary = run_in_tasks("Fitting", job, workers, cluster, scheduler, scheduler_file, overwrite)
     show_summary(output, summary)
@@ -72,8 +73,10 @@ def map_command(
 
 
 def show_summary(store: Path, summary: dict[str, Any]) -> None:
-    low, high = summary["band"]
-    print(f"{store}: {summary['trustworthy']:,} of {summary['spectra']:,} fits in {low:g}-{high:g} keV have status 0")
+    from xsurvey.spectra.band import Band
+
+    band = Band.of_record(summary)
+    print(f"{store}: {summary['trustworthy']:,} of {summary['spectra']:,} fits in {band} keV have status 0")
     for name, count in summary["flagged"].items():
         if count:
             print(f"  {name}: {count:,}")

@@ -15,6 +15,7 @@ from xsurvey.results import ogip_files
 from xsurvey.results.fits_output import CREATOR, observed, primary
 from xsurvey.results.maps import Maps
 from xsurvey.results.xspec_script import PLAIN_NAME, script
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.review import OgipBin, Review
 from xsurvey.store.output import made_by, staged
 from xsurvey.store.provenance import InputFile
@@ -66,7 +67,7 @@ def write_bin(maps: Maps, number: int, output: Path, overwrite: bool) -> dict[Pa
     if not any(record["arf"] for record in maps.attrs["responses"]):
         data = _without_flat_area(data)
     channels = data.channels
-    is_fitted = np.isin(np.arange(len(data.counts)), channels.in_band(tuple(settings["band"])))
+    is_fitted = np.isin(np.arange(len(data.counts)), channels.in_band(Band.of_record(settings)))
     with ExitStack() as stack:
         files = _Bundle(maps, output, overwrite, stack)
         links = _responses(files, data) | _background(files, data)

@@ -12,6 +12,7 @@ import xarray as xr
 from xsurvey.errors import XsurveyError
 from xsurvey.results.bin_columns import MAX_LOADED_BYTES, BinColumns, loaded_if_small
 from xsurvey.results.stores import Result
+from xsurvey.spectra.band import Band
 from xsurvey.store.zarr_store import open_store
 
 if TYPE_CHECKING:
@@ -60,6 +61,10 @@ class Maps:
         self.names = list(map(str, self._pixels.data_vars))
         self.is_image, self.is_binned = len(self.shape) == 2, "bin" in self.names
         self.step = math.ceil((self._pixels.nbytes / MAX_LOADED_BYTES) ** (1 / len(self.shape)))
+
+    @property
+    def band(self) -> Band:
+        return Band.of_record(self.attrs["settings"])
 
     def _along(self, data: xr.Dataset, dimensions: tuple) -> xr.Dataset:
         chosen = loaded_if_small(data[[name for name in data.data_vars if data[name].dims == dimensions]])

@@ -7,7 +7,7 @@ from astropy.io import fits
 
 from xsurvey.results.fits_output import plain
 from xsurvey.spectra.channels import Channels
-from xsurvey.spectra.response import Response
+from xsurvey.spectra.rmf import Response
 
 BAD_CHANNEL = 5
 NO_FILES = {"RESPFILE": "none", "ANCRFILE": "none", "BACKFILE": "none", "CORRFILE": "none"}

@@ -4,8 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from xsurvey.spectra.arf import area_below, read_arf
 from xsurvey.spectra.grid import LogGrid
-from xsurvey.spectra.response import Parts, ResponseFiles, area_below, read_arf
+from xsurvey.spectra.ogip import disagreement
+from xsurvey.spectra.response import Parts, ResponseFiles
 
 ROUGHEST = 1e-3  # rms change from one cell to the next beyond a steady slope; 1e7 counts would just show it
 WIDEST_RATIO = 30.0  # the folding's tiles leave out what is negligible with its own area
@@ -18,13 +20,14 @@ def relative_area(parts: Parts, folded: ResponseFiles, grid: LogGrid) -> np.ndar
     """The mean of the parts' ARFs over `folded`'s in each cell, or None if that would not be exact enough."""
     if folded.arf is None or any(files.rmf != folded.rmf or files.arf is None for files, _ in parts):
         return None
-    bins, area = _folded_arf(folded.arf)
+    reference = _folded_arf(folded.arf)
+    bins, area = reference.bins, reference.area
     mean = np.zeros_like(area)
     for files, share in parts:
-        own_bins, own = read_arf(files.arf)  # type: ignore[arg-type]
-        if own_bins.shape != bins.shape or not np.allclose(own_bins, bins, rtol=1e-4, atol=1e-5):
+        own = read_arf(files.arf)  # type: ignore[arg-type]
+        if own.flaws or disagreement(own.labels, reference.labels) or not own.has_bins(bins):
             return None
-        mean += share * own
+        mean += share * own.area
     wanted, held = (np.diff(area_below(bins, values, grid.edges)) for values in (mean, area))
     seen = held > 1e-9 * held.max()
     if not wanted[seen].sum() > (1 - 1e-6) * wanted.sum():

@@ -1,19 +1,23 @@
 """What planning a run needs of a response: its channels, their area and their resolution."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.cache import cached_on_disk
-from xsurvey.spectra.response import Parts, Response, ResponseFiles, read_response
+from xsurvey.spectra.band import Band, Flaw, report_flaws
+from xsurvey.spectra.response import Parts, ResponseFiles, read_response
+from xsurvey.spectra.rmf import Response
+from xsurvey_kernels.spectra.parameters import LIGHT_KM_S
 
 DEFAULT_BAND = (0.3, 12.0)
+HARDEST_LINE = 8.0  # keV
 USEFUL_AREA = 0.01  # of the peak
 FWHM_PER_SIGMA = 2.3548
-FLOAT32_SLACK = 1e-6
+MAX_GAIN_ERROR = 2.0  # between a line's energy and that of the channel where it peaks
 
 
 @dataclass(frozen=True)
@@ -21,32 +25,34 @@ class Channels:
     source: Path
     digest: str
     labels: dict[str, str]
-    numbers: np.ndarray
+    numbers: np.ndarray  # consecutive
     bins: np.ndarray  # (channel, 2) keV
     area: np.ndarray  # cm^2 that a flat spectrum sees in each channel
     blur: np.ndarray  # (2, sample): energies, and the sigma of the line core in ln E
-
-    @cached_property
-    def ranks(self) -> np.ndarray:
-        return np.argsort(np.argsort(self.numbers))
+    flaws: tuple[Flaw, ...]
 
     def blur_at(self, energy: np.ndarray) -> np.ndarray:
         return np.interp(energy, self.blur[0], self.blur[1])
 
-    def default_band(self) -> tuple[float, float]:
+    def velocity_resolution(self, band: Band) -> float:
+        """The least sigma of the line core, in km/s, where the band may hold a plasma's lines."""
+        energies = self.bins[self.in_band(band), 1]
+        return float(LIGHT_KM_S * self.blur_at(energies.clip(max=max(HARDEST_LINE, energies[0]))).min())
+
+    def default_band(self) -> Band:
         useful = self.bins[self.area > USEFUL_AREA * np.quantile(self.area[self.area > 0], 0.99)]
         low, high = max(useful.min(), DEFAULT_BAND[0]), min(useful.max(), DEFAULT_BAND[1])
-        return round(float(low), 4), round(float(high), 4)
+        return Band.checked((round(float(low), 4), round(float(high), 4)))
 
-    def in_band(self, band: tuple[float, float]) -> np.ndarray:
+    def in_band(self, band: Band) -> np.ndarray:
         """Indices of the channels that overlap the band, by rising energy."""
-        low, high = band
+        low, high = band.span
         covered = self.bins[self.area > 0]
-        overlap = (self.bins[:, 1] > low * (1 + FLOAT32_SLACK)) & (self.bins[:, 0] < high * (1 - FLOAT32_SLACK))
+        overlap = band.overlaps(self.bins)
         outside = low < 0.99 * self.bins.min() or high > 1.01 * self.bins.max()
         if outside or not self.area[overlap].any():
             raise XsurveyError(
-                f"{self.source}: the band {low:g}-{high:g} keV reaches outside this response, which covers "
+                f"{self.source}: the band {band} keV reaches outside this response, which covers "
                 f"{covered.min():.3g}-{covered.max():.4g} keV; choose a --band inside that, in keV"
             )
         # Channels that no photon can reach tell nothing, and one stray count there would swamp cstat.
@@ -55,19 +61,37 @@ class Channels:
             raise XsurveyError(f"{self.source}: only {len(chosen)} channels lie in the band; widen --band")
         return chosen[np.argsort(self.bins[chosen, 0])]
 
+    def checked_in(self, band: Band) -> np.ndarray:
+        """As `in_band`, after refusing or warning of the response's flaws there."""
+        report_flaws(self.flaws, band)
+        return self.in_band(band)
+
 
 def describe(response: Response, source: Path) -> Channels:
     widths = np.diff(response.channel_bins)[:, 0]
     area = response.matrix @ np.diff(response.energy_bins)[:, 0].astype(np.float32) / np.maximum(widths, 1e-9)
-    blur = _blur(response, widths)
+    energy, blur, gain = _line_cores(response, widths)
+    if not 1 / MAX_GAIN_ERROR < np.median(gain) < MAX_GAIN_ERROR:
+        raise XsurveyError(
+            f"{source}: its lines peak at {np.median(gain):.3g} times their energy by EBOUNDS; "
+            "check the units of E_MIN and ENERG_LO"
+        )
     return Channels(
-        source, response.digest(), response.labels, response.channel_numbers, response.channel_bins, area, blur
+        source,
+        response.digest(),
+        response.labels,
+        response.channel_numbers,
+        response.channel_bins,
+        area,
+        np.array([energy, blur]),
+        response.flaws,
     )
 
 
-def _blur(response: Response, widths: np.ndarray) -> np.ndarray:
+def _line_cores(response: Response, widths: np.ndarray) -> np.ndarray:
+    """Sample energies; and for a line at each, the sigma of its core in ln E, and its peak's energy over its own."""
     matrix, energy = response.matrix, response.energy_bins.mean(axis=1)
-    totals = np.ones(matrix.shape[0], np.float32) @ matrix
+    totals = response.totals()
     candidates = np.flatnonzero(totals > 0)
     candidates = candidates[np.argsort(energy[candidates])]
     samples = []
@@ -80,7 +104,8 @@ def _blur(response: Response, widths: np.ndarray) -> np.ndarray:
         values, channels = matrix.data[part], matrix.indices[part]
         core = values > values.max() / 10
         fwhm = np.sum(values[core] * widths[channels[core]]) / values.max()
-        samples.append((sample, fwhm / FWHM_PER_SIGMA / energy[column]))
+        peak = response.channel_bins[channels[values.argmax()]].mean()
+        samples.append((sample, fwhm / FWHM_PER_SIGMA / energy[column], peak / energy[column]))
     return np.array(samples).T
 
 

@@ -21,6 +21,7 @@ from xsurvey.spectra.settings import (
 from xsurvey_kernels.spectra.parameters import ELEMENTS, NAMES, NUCLEUS, Layout, kind_of
 
 MOST_PLASMAS = 3
+REDSHIFT_ROOM = 1.1  # in 1 + z, above the source's own
 MOST_FOLDED_NH = 0.1  # a free column is applied cell by cell, on top of this much that the folding holds exactly
 # Default range, limits and starting value.
 OTHERS: dict[str, tuple[Span, Span, float]] = {
@@ -43,9 +44,16 @@ class _Asked(NamedTuple):
     ranges: dict[str, Any]
     loose: set[str]
     iron_is_abundance: bool
+    defaults: Mapping[str, Span]
 
     @classmethod
-    def checked(cls, freeze: Mapping[str, float], ranges: Mapping[str, Span], free: Sequence[str] | str) -> "_Asked":
+    def checked(
+        cls,
+        freeze: Mapping[str, float],
+        ranges: Mapping[str, Span],
+        free: Sequence[str] | str,
+        defaults: Mapping[str, Span],
+    ) -> "_Asked":
         known = [*NAMES, *OTHERS, *FURTHER]
         words = ",".join([free] if isinstance(free, str) else free).replace(",", " ").split()
         frozen, chosen = by_name(freeze, "--freeze", known), by_name(ranges, "--range", known)
@@ -55,12 +63,12 @@ class _Asked(NamedTuple):
         # Elements that are not named follow iron, unless they are given an abundance of their own.
         if "Fe" in loose and "abundance" not in {*loose, *frozen}:
             chosen = {"abundance" if name == "Fe" else name: span for name, span in chosen.items()}
-            return cls(frozen, chosen, loose - {"Fe"}, True)
-        return cls(frozen, chosen, loose, False)
+            return cls(frozen, chosen, loose - {"Fe"}, True, defaults)
+        return cls(frozen, chosen, loose, False, defaults)
 
     def span(self, name: str, kt_limits: Span) -> Span:
         kind = kind_of(name)
-        default, limits = OTHERS[kind][:2] if kind in OTHERS else (FIT_RANGES[kind], LIMITS.get(kind, kt_limits))
+        default, limits = OTHERS[kind][:2] if kind in OTHERS else (self.defaults[kind], LIMITS.get(kind, kt_limits))
         if name in self.frozen or (name == "nucleus_nh" and name not in self.loose):
             return checked_span(name, (self.frozen.get(name, 0),) * 2, limits)
         return checked_span(name, self.ranges.get(name, self.ranges.get(kind, default)), limits)
@@ -102,9 +110,13 @@ class FitModel:
         nucleus: str | None = None,
         z0: float | None = None,
         has_template: bool = False,
+        resolves_velocity: bool = True,
     ) -> "FitModel":
+        """Without `resolves_velocity`, that parameter is held at 0 unless the user names it."""
         components, nucleus = _components(components, separate_redshifts), _nucleus(nucleus, z0)
-        asked = _Asked.checked(freeze or {}, ranges or {}, free)
+        asked = _Asked.checked(freeze or {}, ranges or {}, free, FIT_RANGES | {"redshift": _redshift_range(z0)})
+        if not resolves_velocity and "velocity" not in {*asked.frozen, *asked.loose}:
+            asked.frozen["velocity"] = 0
         further = FURTHER[: len(OWN) * ((MOST_PLASMAS if components == "auto" else int(components)) - 1)]
         added = [name for name in further if separate_redshifts or kind_of(name) != "redshift"] + [*NUCLEUS] * bool(
             nucleus
@@ -114,7 +126,7 @@ class FitModel:
         names = (*NAMES, *(name for name in optional if name in asked.loose), *added)
 
         frozen, chosen = ({name: given[name] for name in NAMES if name in given} for given in asked[:2])
-        plasma = ModelSettings.checked(FIT_RANGES, nh, abund, frozen, chosen, atomdb)
+        plasma = ModelSettings.checked(asked.defaults, nh, abund, frozen, chosen, atomdb)
         kt_limits = atomic.temperature_range(plasma.atomdb)
         spans = tuple(asked.span(name, kt_limits) for name in names)
         constants = sorted({*asked.frozen, *["line_sigma"] * bool(nucleus)} - {*names})
@@ -154,6 +166,16 @@ class FitModel:
             **({} if self.components == 1 else {"components": self.components}),
             **{name: value for name, value in (("nucleus", self.nucleus), ("z0", self.z0)) if value is not None},
         }
+
+
+def _redshift_range(z0: float | None) -> Span:
+    """The usual one, moved along ln(1 + z) as far as it takes to hold `z0` with room on both sides."""
+    low, high = FIT_RANGES["redshift"]
+    if z0 is None:
+        return low, high
+    stretch = max(REDSHIFT_ROOM * (1 + z0) / (1 + high), 1) * min(1 + z0, 1)
+    low, high = np.clip(stretch * (1 + np.array([low, high])) - 1, *LIMITS["redshift"]).round(4).tolist()
+    return low, high
 
 
 def _components(given: int | str, separate_redshifts: bool) -> int | str:

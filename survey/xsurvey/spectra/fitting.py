@@ -6,9 +6,9 @@ from typing import Any
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.background import Backgrounds
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.network import NetworkFile
-from xsurvey.spectra.settings import Span
 from xsurvey.store.provenance import InputFile
 from xsurvey_kernels.spectra.parameters import NAMES
 
@@ -18,7 +18,7 @@ COVARIANCE, PROFILE = "covariance", "profile"
 @dataclass(frozen=True)
 class Fitting:
     store: Path
-    band: Span
+    band: Band
     model: FitModel
     network: NetworkFile
     backgrounds: Backgrounds
@@ -43,14 +43,8 @@ class Fitting:
                 if name in settings
             },
         )
-        files = [InputFile.unchanged(record) for record in attributes.get("backgrounds", [])]
-        backgrounds = Backgrounds(
-            spectrum=files[0] if kind == "spectrum" else None,
-            template=files[0] if kind == "template" else None,
-            area=settings.get("background_area"),
-            ignore=settings["ignore_background"] or not files,
-        )
-        return cls(store, tuple(settings["band"]), model, NetworkFile.at(None), backgrounds, fit=fit)
+        backgrounds = Backgrounds.of_record(settings, attributes.get("backgrounds", []))
+        return cls(store, Band.of_record(settings), model, NetworkFile.at(None), backgrounds, fit=fit)
 
 
 def checked_errors(errors: str, fit: bool, model: FitModel) -> str:

@@ -67,10 +67,9 @@ def _stacks(path: Path, count: ChannelCount, exposure: float | None, scratch: Pa
         return [read_zarr_cube(path, exposure, count, barycentric)]
     plain = uncompressed(path, scratch)
     with open_plain_fits(plain, path) as hdus:
-        labelled = [hdu for hdu in hdus[1:] if hdu.header.get("HDUCLAS1") == "SPECTRUM" and not hdu.is_image]
-        if spectra := ogip.extensions(hdus, "SPECTRUM") or labelled:
+        if spectra := ogip.tables(hdus, "SPECTRUM"):
             velocity = barycentric_velocity(keywords_of(hdus, spectra[0])) if barycentric else None
-            return read_pha(path, plain, spectra[0], exposure, velocity)
+            return read_pha(path, plain, hdus, exposure, velocity)
         if cubes := [hdu for hdu in hdus if hdu.is_image and len(hdu.shape) == 3]:
             return [read_fits_cube(path, plain, hdus, cubes[0], exposure, count, barycentric)]
         if ogip.extensions(hdus, "EVENTS"):

@@ -7,7 +7,7 @@ from astropy.io import fits
 from scipy import sparse, special
 
 from xsurvey.spectra.channels import FWHM_PER_SIGMA
-from xsurvey.spectra.response import Response
+from xsurvey.spectra.rmf import Response
 
 
 def gaussian_response(edges: np.ndarray, fwhm: np.ndarray, area: np.ndarray, name: str) -> Response:

@@ -9,17 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import warn
 from xsurvey.runtime.partitions import Box, extent
+from xsurvey.spectra import ogip
 from xsurvey.spectra.areas import at_cells, relative_area
 from xsurvey.spectra.channels import read_channels
 from xsurvey.spectra.fitting import Fitting
 from xsurvey.spectra.inputs import Source
-from xsurvey.spectra.measured import measured_rows, read_measured
+from xsurvey.spectra.levels import BackgroundScaling
 from xsurvey.spectra.problem import Setup, fold, load_problem
 from xsurvey.spectra.responses import Blend
-from xsurvey.spectra.stack import Sliceable
-from xsurvey.spectra.template import template_rates
 from xsurvey_kernels.spectra.background import Background
 from xsurvey_kernels.spectra.likelihood import Spectra
 
@@ -59,16 +58,17 @@ def by_response(fitting: Fitting, wanted: Iterable[Wanted]) -> Iterator[tuple[Fi
     for setup, group in groups.items():
         with _loading:
             fitter = _fitter(setup)
+        fitter.channels.checked_in(fitting.band)
         yield fitter, (_read(fitting, fitter, *member) for member in group)
 
 
 def _setup(fitting: Fitting, blend: Blend) -> tuple[Setup, np.ndarray | None]:
-    shared, (first, _) = Setup(blend.reference, fitting.band, fitting.model), blend.parts[0]
+    shared, (first, _) = Setup(blend.reference, fitting.band.envelope, fitting.model), blend.parts[0]
     if blend.parts == ((blend.reference, 1),):
         return shared, None
     if (area := relative_area(blend.parts, blend.reference, _cells(shared))) is not None:
         return shared, np.float32(area[None])  # type: ignore[return-value]
-    return Setup(blend.parts if len(blend.parts) > 1 else first, fitting.band, fitting.model, blend.reference), None
+    return Setup(blend.parts if len(blend.parts) > 1 else first, shared.band, fitting.model, blend.reference), None
 
 
 _cells = lru_cache(maxsize=4)(lambda setup: fold(setup).exact_spec.observed)
@@ -77,8 +77,16 @@ _cells = lru_cache(maxsize=4)(lambda setup: fold(setup).exact_spec.observed)
 def _read(fitting: Fitting, fitter: Fitter, wanted: Wanted, area: np.ndarray | None) -> Rows:
     stack, box, size = wanted.source.stack, wanted.box, math.prod(extent(wanted.box))
     counts, exposure = stack.read(box, stack.columns(fitter.channels, fitter.chosen))
+    if fitting.band.gaps:  # left out as bad channels are, so that one folding serves
+        exposure = np.where(fitting.band.overlaps(fitter.channels.bins[fitter.chosen]), exposure, 0)
+    if differs := ogip.disagreement(fitter.channels.labels, stack.labels):
+        warn(
+            "{}: its {} is {}, but it is used for spectra with {}; check the pair".format(
+                fitter.channels.source, *differs
+            )
+        )
     rows = {"counts": counts, "exposure": exposure, "places": wanted.places[:, None]}
-    rows |= _background(fitting, fitter, wanted, exposure)
+    rows |= BackgroundScaling(fitting, wanted.source, box, fitter.channels, fitter.chosen).rows(exposure)
     if area is not None:
         rows["area"] = area
     if stack.throughput:
@@ -95,46 +103,6 @@ def _read(fitting: Fitting, fitter: Fitter, wanted: Wanted, area: np.ndarray | N
     }
     rows |= {name: np.full((1, 1), value) for name, value in facts.items()}
     return {name: np.broadcast_to(values, (size, values.shape[1])) for name, values in rows.items()}
-
-
-def _background(fitting: Fitting, fitter: Fitter, wanted: Wanted, exposure: np.ndarray) -> Rows:
-    choices, stack, box = fitting.backgrounds, wanted.source.stack, wanted.box
-
-    def region_size(size: Sliceable | float | None, remedy: str) -> np.ndarray:
-        if size is not None:
-            values = (
-                np.full((1, 1), size) if isinstance(size, float) else np.asarray(size[box]).reshape(len(exposure), -1)
-            )
-            if not np.isnan(values).any():
-                return values[:, stack.columns(fitter.channels, fitter.chosen)] if values.shape[1] > 1 else values
-        raise XsurveyError(f"{stack.path}: does not say how large its regions are; {remedy}")
-
-    if choices.template:
-        parts = wanted.source.response.parts
-        rates = sum(share * template_rates(choices.template, files.rmf)[None, fitter.chosen] for files, share in parts)
-        size = region_size(stack.back_scale if stack.sky_area is None else stack.sky_area, "give it a WCS")
-        return {"level": rates * (exposure * size * dict(fitting.model.held).get("background_scale", 1)).astype("f4")}
-    if (file := choices.file_for(stack.background)) is None:
-        return {}
-    measured, groups = measured_rows(file, stack, box[0], fitter.channels, fitter.chosen)
-    if choices.area:
-        ratio = region_size(stack.sky_area, "leave out --background-area, so that BACKSCAL counts") / choices.area
-    elif (
-        stack.throughput
-        and read_measured(file).instrument in ("RESOLVE", "SXS")
-        and measured.back_scale.max() > 36 / 64
-    ):
-        raise XsurveyError(
-            f"{file.path}: its BACKSCAL is more than the whole array's, so its area is unknown; "
-            "set BACKSCAL to its pixels over 64, or give --background-area"
-        )
-    else:
-        ratio = region_size(stack.back_scale, "give --background-area") / measured.back_scale.clip(1e-30)
-    good = measured.reach > 0
-    scale = exposure * ratio * np.divide(1, measured.reach, np.zeros(good.shape), where=good)
-    return {"level": measured.counts, "scale": scale, "group": groups} | (
-        {} if good.all() else {"exposure": exposure * good}
-    )
 
 
 def batches(pieces: Iterable[Rows], size: int) -> Iterator[tuple[Spectra, Rows]]:

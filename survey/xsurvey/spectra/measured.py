@@ -1,22 +1,29 @@
 """OGIP background spectra, and the groups of channels that share one level."""
 
-from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra import ogip
+from xsurvey.spectra.band import Band, Flaw, report_flaws
 from xsurvey.spectra.channels import Channels
-from xsurvey.spectra.settings import check_exposure
-from xsurvey.spectra.stack import BAD_QUALITY, Stack, from_rates
-from xsurvey.store.fitsfile import open_fits
+from xsurvey.spectra.pha import BACKGROUND_COLUMNS, PhaTable, has_poisson_errors, spectrum_tables
+from xsurvey.spectra.stack import Numbering, Stack, from_rates, is_good
+from xsurvey.store import keywords
+from xsurvey.store.fitsfile import FitsArray, open_fits
 from xsurvey.store.provenance import InputFile
 
 LEAST_TO_SPLIT = 32  # counts; the halves then hold enough that fitting their levels biases nothing
 LINE_DEVIANCE, MOST_LINES = 17.0, 64  # noise reaches that in about one spectrum in five
 EXACT_COUNTS = 1e9  # stand for a background that states no errors
+
+
+class BackgroundSpectrum(NamedTuple):
+    file: InputFile
+    row: int | None = None  # from 1, as XSPEC counts
 
 
 class Measured(NamedTuple):
@@ -28,47 +35,58 @@ class Measured(NamedTuple):
 
 
 class BackgroundFile(NamedTuple):
-    spectra: Measured  # by rising channel number
-    first_channel: int | None  # where it holds only some of the channels
-    instrument: str
+    spectra: Measured  # in the file's order; counts are NaN where they are unusable but not marked so
+    numbering: Numbering
+    labels: dict[str, str]
+    has_back_scale: bool
     is_marked: bool  # as a background, among other spectra in its file
 
 
 @lru_cache(maxsize=4)
-def read_measured(file: InputFile) -> BackgroundFile:
+def read_measured(file: InputFile, of_itself: bool = False) -> BackgroundFile:
+    """`of_itself` says that the file also holds the source."""
     with open_fits(file.path) as hdus, ogip.reading(file.path, "background spectrum"):
-        marked = [hdu for hdu in ogip.extensions(hdus, "SPECTRUM") if str(hdu.header.get("HDUCLAS2")).upper() == "BKG"]
-        hdu = marked[0] if marked else hdus["SPECTRUM"]
-        names = ogip.column_names(hdu)
-        stored = np.array(hdu.data["COUNTS" if "COUNTS" in names else "RATE"], float)
-        values = np.atleast_2d(stored)
+        sources, marked = spectrum_tables(hdus)
+        if not marked + sources:
+            raise ValueError("it has no SPECTRUM extension")
+        table = PhaTable(file.path, Path(hdus.filename()), (marked + sources)[0])
 
-        def number(name: str, default: Any) -> np.ndarray:
-            given = np.array(hdu.data[name] if name in names else hdu.header.get(name, default), float)
-            return np.broadcast_to(given[:, None] if given.ndim == 1 < stored.ndim else given, values.shape)
+        def whole(values: FitsArray | float) -> np.ndarray:
+            return np.broadcast_to(np.array(values[:] if isinstance(values, FitsArray) else values, float), shape)
 
-        seconds, numbers = number("EXPOSURE", 0), number("CHANNEL", 0)[0]
-        check_exposure(seconds.min(), file.path)
-        to_counts = np.ones(1) if "COUNTS" in names else seconds
-        good = ~np.isin(number("QUALITY", 0), BAD_QUALITY) & (number("BACKSCAL", 1) > 0)
-        counts = np.where(good, from_rates(values, to_counts), 0)
-        if not np.all(counts >= 0):
-            raise ValueError("it holds negative or NaN values")
-        worth = _worth(counts, number("STAT_ERR", 0) * to_counts)
-        arrays = (worth * counts, worth * seconds * number("AREASCAL", 1) * good, number("BACKSCAL", 1))
-        return BackgroundFile(
-            Measured(*(array[:, np.argsort(numbers, kind="stable")] for array in arrays)),
-            int(numbers.min()) if hdu.header.get("DETCHANS", 0) > len(numbers) else None,
-            str(hdu.header.get("INSTRUME", "")).upper(),
-            bool(marked),
-        )
+        shape, sides = table.values.shape, table.background_columns if of_itself and not marked else []
+        seconds = whole(table.exposure(keywords.number(hdus[0].header, "EXPOSURE")))
+        to_counts = seconds if table.is_rate else 1.0
+        if sides:
+            counts = sum(from_rates(whole(table.counted(name)), to_counts) for name in sides)
+            stated: Any = sum(whole(_required(table, BACKGROUND_COLUMNS[name])) for name in sides)
+        else:
+            counts, stated = from_rates(whole(table.values), to_counts), table.number("BACKSCAL")
+        has_errors = "STAT_ERR" in table.names and not sides
+        errors = whole(table.counted("STAT_ERR") if has_errors else 0.0) * to_counts
+        reach, back_scale = seconds * whole(table.area_scale()), whole(1.0 if stated is None else stated)
+        if not np.all(np.any((reach > 0) & (back_scale > 0), axis=1)):
+            raise ValueError("its EXPOSURE, AREASCAL or BACKSCAL is not positive")
+        good = is_good(whole(table.quality())) & (reach > 0) & (back_scale > 0)
+        counts = np.where(good, np.where((counts >= 0) & np.isfinite(counts), counts, np.nan), 0)
+        worth = _worth(np.nan_to_num(counts), np.nan_to_num(errors), keywords.logical(table.header, "POISSERR"))
+        spectra = Measured(worth * counts, np.where(good, worth * reach, 0), np.where(good, back_scale, 0))
+        labels = ogip.labels(hdus[0].header, table.header)
+        is_marked = bool(sides or (marked and sources))
+        return BackgroundFile(spectra, table.numbering(), labels, stated is not None, is_marked)
 
 
-def _worth(counts: np.ndarray, errors: np.ndarray) -> float:
+def _required(table: PhaTable, name: str) -> FitsArray | float:
+    if (values := table.number(name)) is None:
+        raise ValueError(f"its background columns need {name}")
+    return values
+
+
+def _worth(counts: np.ndarray, errors: np.ndarray, is_poisson: bool | None) -> float:
     """The raw counts that each one stands for: a scaled or modelled spectrum has other errors than Poisson's."""
-    variance, gehrels = (np.sum(each[counts > 0] ** 2) for each in (errors, 1 + np.sqrt(counts + 0.75)))
-    if not np.any(counts % 1) and variance < 1.05 * gehrels + 1:
+    if not np.any(counts % 1) and (is_poisson or has_poisson_errors(counts, errors)):
         return 1.0
+    variance = np.sum(errors[counts > 0] ** 2)
     return counts.sum() / variance if variance else EXACT_COUNTS / counts.sum()
 
 
@@ -108,20 +126,44 @@ def _strongest_line(counts: np.ndarray, groups: np.ndarray) -> list[int] | None:
 
 
 def measured_rows(
-    file: InputFile, stack: Stack, rows: slice, channels: Channels, chosen: np.ndarray
+    background: BackgroundSpectrum, stack: Stack, rows: slice, *, channels: Channels, chosen: np.ndarray, band: Band
 ) -> tuple[Measured, np.ndarray]:
     """In the chosen channels and averaged over groups, with those groups. One row may stand for all."""
-    whole, first_channel, _, is_marked = read_measured(file)
-    if file.path == stack.path and not is_marked:
-        raise XsurveyError(f"{file.path}: is named as its own background; give another with --background")
-    count = len(whole.counts)
-    if count > 1 and (stack.is_cube or count != stack.values.shape[0]):
-        raise XsurveyError(f"{file.path}: holds {count} spectra; give one, or one for each row of {stack.path.name}")
-    columns = replace(stack, path=file.path, values=whole.counts, first_channel=first_channel, order=None).columns(
-        channels, chosen
-    )
-    counts, reach, back_scale = (array[rows if count > 1 else slice(1)][:, columns] for array in whole)
+    path = background.file.path
+    whole = read_measured(background.file, path.samefile(stack.path))
+    _check_pair(whole, background, stack)
+    columns = whole.numbering.columns(path, whole.spectra.counts.shape[1], channels, chosen)
+    rows = _rows(whole, background, stack, rows)
+    counts, reach, back_scale = (array[rows][:, columns] for array in whole.spectra)
+    if (unusable := np.isnan(counts)).any():
+        message = f"{path}: holds negative or NaN values at {{where}}; mark them in QUALITY, or narrow --band"
+        report_flaws([Flaw(message, channels.bins[chosen[unusable.any(axis=0)]], is_fatal=True)], band)
+        counts[unusable] = reach[unusable] = 0
     groups = np.array([groups_of(row) for row in counts])
     for row, group, good in zip(counts, groups, reach > 0, strict=True):
         row[:] = (np.bincount(group, row) / np.maximum(np.bincount(group, good), 1))[group]
     return Measured(counts, reach, back_scale), groups
+
+
+def _check_pair(whole: BackgroundFile, background: BackgroundSpectrum, stack: Stack) -> None:
+    path = background.file.path
+    if differs := ogip.disagreement(whole.labels, stack.labels):
+        key, own, other = differs
+        warn(f"{path}: its {key} is {own}, but it is the background of spectra with {other}; check the pair")
+
+
+def _rows(whole: BackgroundFile, background: BackgroundSpectrum, stack: Stack, rows: slice) -> slice:
+    """The background's rows for those of the stack."""
+    (file, row), count = background, len(whole.spectra.counts)
+    if file.path.samefile(stack.path) and not whole.is_marked and (row is None or count == 1):
+        raise XsurveyError(f"{file.path}: is named as its own background; give another with --background")
+    if row is not None:
+        if row > count:
+            raise XsurveyError(f"{file.path}: has no row {row}, only {count}; correct the background's name")
+        return slice(row - 1, row)
+    if count > 1 and (stack.is_cube or count != stack.values.shape[0]):
+        raise XsurveyError(
+            f"{file.path}: holds {count} spectra; give one for each row of {stack.path.name}, "
+            f"or name one as {file.path.name}{{1}}"
+        )
+    return rows if count > 1 else slice(1)

@@ -12,7 +12,7 @@ from xsurvey.spectra.atomdb import HIGHEST_ENERGY, LOWEST_ENERGY
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.emission import TableSpec, tabulate
 from xsurvey.spectra.grid import LogGrid
-from xsurvey.spectra.response import Response
+from xsurvey.spectra.rmf import Response
 from xsurvey.spectra.settings import ModelSettings
 from xsurvey_kernels.spectra.likelihood import Model
 from xsurvey_kernels.spectra.parameters import LIGHT_KM_S

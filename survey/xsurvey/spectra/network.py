@@ -9,6 +9,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra import atomic, regrid
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.grid import LogGrid
 from xsurvey.spectra.settings import ModelSettings, PathArgument, Span
@@ -83,17 +84,17 @@ class NetworkFile:
         return self.record["estimates"]
 
     @property
-    def band(self) -> Span | None:
+    def band(self) -> Band | None:
         """None for a network that takes any response."""
-        return self.record["band"] and tuple(self.record["band"])
+        return Band.of_record(self.record) if self.record["band"] else None
 
-    def check(self, channels: Channels, band: Span, settings: ModelSettings) -> None:
+    def check(self, channels: Channels, band: Band, settings: ModelSettings) -> None:
         if self.band is None:
             return
         trained, wanted = self.record["settings"], settings.record()
         differences = {
             f"the response {self.record['response_name']}": self.record["response"] != channels.digest,
-            "--band {:g} {:g}".format(*self.band): not all(map(math.isclose, self.band, band)),
+            " ".join(f"--band {low:g} {high:g}" for low, high in self.band.ranges): str(self.band) != str(band),
             f"--nh {trained['nh']:g}": not math.isclose(trained["nh"], wanted["nh"]),
             f"--abund {trained['abund']}": trained["abund"] != wanted["abund"],
             "other atomic data": _atomic_data(trained) != _atomic_data(wanted),

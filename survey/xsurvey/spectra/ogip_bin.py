@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xsurvey.spectra.arf import read_arf
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.loading import Fitter, Wanted
-from xsurvey.spectra.response import Response, ResponseFiles, read_arf, read_response
+from xsurvey.spectra.response import ResponseFiles, read_response
 from xsurvey.spectra.responses import Blend
+from xsurvey.spectra.rmf import Response
 from xsurvey_kernels.spectra.likelihood import Spectra
 
 KNOWN_BACKGROUND = 1e4  # times the source's exposure
@@ -63,8 +65,8 @@ def _response(
         return first.rmf.path, first.arf.path if first.arf else None
     rmf: Path | Response = first.rmf.path
     if all(files.rmf == first.rmf and files.arf for files, _ in blend.parts):
-        bins = read_arf(first.arf)[0]  # type: ignore[arg-type]
-        area = sum(share * read_arf(files.arf)[1] for files, share in blend.parts)  # type: ignore[arg-type]
+        bins = read_arf(first.arf).bins  # type: ignore[arg-type]
+        area = sum(share * read_arf(files.arf).on([bins], rmf)[0] for files, share in blend.parts)  # type: ignore[arg-type]
     else:
         whole = read_response(blend.parts)
         rmf, bins, area = whole if len(blend.parts) > 1 else rmf, whole.energy_bins, 1

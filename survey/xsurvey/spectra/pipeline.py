@@ -1,27 +1,29 @@
 """Spectra in, parameter maps out."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Device, Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
 from xsurvey.spectra.background import Backgrounds
+from xsurvey.spectra.band import Band, BandArgument, report_flaws
 from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.fitting import COVARIANCE, Fitting, checked_errors
 from xsurvey.spectra.inputs import Source
 from xsurvey.spectra.network import NetworkFile
 from xsurvey.spectra.plan import checked_total, lay_out
 from xsurvey.spectra.responses import Responses
-from xsurvey.spectra.settings import PathArgument, Span
+from xsurvey.spectra.settings import FIT_RANGES, PathArgument, Span
 from xsurvey.spectra.sky import headers
 from xsurvey.spectra.sky.observation import Observation, read_sky
 from xsurvey.spectra.sky.options import Numbers, RegionsArgument, SkyOptions
@@ -62,7 +64,7 @@ def map_spectra(
     rmf, arf
         The response. Each defaults to the file that the input's header names.
     band
-        Energies to fit, in keV. The default is the network's band, or where the response is useful.
+        Energies to fit: (low, high) in keV, or several such. Default: the network's, or where the response is useful.
     abund
         XSPEC's name for the solar abundance table.
     freeze, ranges
@@ -87,6 +89,8 @@ def map_spectra(
         An OGIP spectrum in place of each input's BACKFILE; and its area in arcmin^2, in place of BACKSCAL.
     background_template
         A table of energy and counts/s/keV/arcmin^2, which is folded without the ARF.
+    source_area
+        In arcmin^2, of each spectrum or pixel of an input that does not tell its own.
     ignore_background
         Fit without any background.
     z0
@@ -126,7 +130,7 @@ def maps_job(
     nh: float,
     rmf: PathArgument | None = None,
     arf: PathArgument | None = None,
-    band: Span | None = None,
+    band: BandArgument | None = None,
     abund: str = "angr",
     freeze: Mapping[str, float] | None = None,
     ranges: Mapping[str, Span] | None = None,
@@ -142,6 +146,7 @@ def maps_job(
     background: PathArgument | None = None,
     background_template: PathArgument | None = None,
     background_area: float | None = None,
+    source_area: float | None = None,
     ignore_background: bool = False,
     z0: float | None = None,
     pixel_size: float | None = None,
@@ -156,10 +161,22 @@ def maps_job(
 ) -> Job:
     """The work of `map_spectra`, not yet started."""
     paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
-    model = FitModel.checked(
-        nh, abund, freeze, ranges, atomdb, free, components, separate_redshifts, nucleus, z0, bool(background_template)
+    checked_model = partial(
+        FitModel.checked,
+        nh,
+        abund,
+        freeze,
+        ranges,
+        atomdb,
+        free,
+        components,
+        separate_redshifts,
+        nucleus,
+        z0,
+        bool(background_template),
     )
-    errors = checked_errors(errors, fit, model)
+    errors = checked_errors(errors, fit, checked_model())
+    asked_band = None if band is None else Band.checked(band)
 
     def stages(workspace: Workspace) -> Stages:
         if not paths:
@@ -168,10 +185,19 @@ def maps_job(
         sky = SkyOptions.checked(
             pixel_size, min_counts, regions, bin_map, vignetting, responses, grades, drop_pixels, screen
         )
-        backgrounds = Backgrounds.checked(background, background_template, background_area, ignore_background)
+        backgrounds = Backgrounds.checked(
+            spectrum=background,
+            template=background_template,
+            area=background_area,
+            source_area=source_area,
+            ignore=ignore_background,
+        )
         sources, observation = read_sky(files, sky, found, exposure, workspace.scratch, z0 is not None, backgrounds)
         checked_total(sources)
-        fitted = _checked_band(band, weights, model, sources, found)
+        fitted = asked_band or weights.band or _default_band(found)
+        model = _model_for(checked_model, found, fitted)
+        _check_responses(found, fitted, weights, model)
+        _check_spectra(sources, found, fitted, backgrounds)
         mapper = observation and Mapper(observation, workspace, fitted)
         named = (
             [row.background for row in observation.table.rows]
@@ -180,7 +206,7 @@ def maps_job(
         )
         backgrounds = backgrounds.for_bins(named) if observation else backgrounds
         used = backgrounds.record(named, fitted)
-        choices = {"band": fitted, "exposure": exposure, **backgrounds.choices()}
+        choices = {**fitted.record(), "exposure": exposure, **backgrounds.choices()}
         choices |= ({} if errors == COVARIANCE else {"errors": errors}) | ({} if fit else {"fit": fit})
         choices |= observation.record() if observation else {}
         workspace.begin({
@@ -220,26 +246,43 @@ def _identity(files: list[InputFile], sources: list[Source], observation: Observ
         return headers.identity(headers.keywords_of(hdus, hdus[min(len(hdus) - 1, 1)]))
 
 
-def _summary(band: Span, tallies: list[list[list[int]]]) -> dict[str, Any]:
+def _summary(band: Band, tallies: list[list[list[int]]]) -> dict[str, Any]:
     status, spectra = np.concatenate(tallies).T
     return {
-        "band": band,
+        **band.record(),
         "spectra": int(spectra.sum()),
         "trustworthy": int(spectra[status == 0].sum()),
         "flagged": {name: int(spectra[status & bit > 0].sum()) for name, bit in FLAGS.items()},
     }
 
 
-def _checked_band(
-    band: Span | None, network: NetworkFile, model: FitModel, sources: list[Source], responses: Responses
-) -> Span:
-    if band is None:
-        lows, highs = zip(*(channels.default_band() for channels in responses.channels.values()), strict=True)
-        band = network.band or (max(lows), min(highs))
-    band = model.envelope.check_band(band)
+def _default_band(responses: Responses) -> Band:
+    lows, highs = zip(*(channels.default_band().span for channels in responses.channels.values()), strict=True)
+    return Band.checked((max(lows), min(highs)))
+
+
+def _model_for(checked_model: Callable[..., FitModel], responses: Responses, band: Band) -> FitModel:
+    sharpest = min(responses.channels.values(), key=lambda channels: channels.velocity_resolution(band))
+    resolution = sharpest.velocity_resolution(band)
+    model = checked_model(resolves_velocity=resolution < FIT_RANGES["velocity"][1])
+    if model != checked_model():
+        warn(
+            f"{sharpest.source}: blurs lines by {resolution:,.0f} km/s, so velocity is held at 0; "
+            "name it in --freeze or --free to choose for yourself"
+        )
+    return model
+
+
+def _check_responses(responses: Responses, band: Band, network: NetworkFile, model: FitModel) -> None:
+    model.envelope.check_band(band)
     for channels in responses.channels.values():
         network.check(channels, band, model.plasma)
-    chosen = {files: channels.in_band(band) for files, channels in responses.channels.items()}
+        channels.checked_in(band)
+
+
+def _check_spectra(sources: list[Source], responses: Responses, band: Band, backgrounds: Backgrounds) -> None:
+    chosen = {files: channels.in_band(band.envelope) for files, channels in responses.channels.items()}
     for source in sources:
         source.stack.columns(responses.channels[source.response.reference], chosen[source.response.reference])
-    return band
+        backgrounds.check_correction(source.stack)
+        report_flaws(source.stack.flaws, band)

@@ -10,6 +10,7 @@ import numpy as np
 
 from xsurvey.runtime.cache import cached_on_disk
 from xsurvey.spectra import atomic, model, regrid, tiling
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.channels import Channels, read_channels
 from xsurvey.spectra.emission import TableSpec
 from xsurvey.spectra.extras import extras_on
@@ -37,7 +38,7 @@ SCAN_VELOCITIES = (100.0, 400.0, 1300.0)
 @dataclass(frozen=True)
 class Setup:
     files: ResponseFiles | Parts
-    band: Span
+    band: Band  # with no gaps
     fit: FitModel
     like: ResponseFiles | None = None  # whose grids and shapes to share, if the two are alike
 
@@ -85,7 +86,7 @@ def fold(setup: Setup) -> Folded:
     rough = tiling.EXACT if "nh" in setup.fit.layout else tiling.ROUGH
     restarts = [(0.0, 0.0)]
     # At the iron L lines near 1 keV, or at the lowest lines in the band.
-    (bin_width,) = _bin_widths(energy_bins, np.clip([1.0], *setup.band))
+    (bin_width,) = _bin_widths(energy_bins, np.clip([1.0], *setup.band.span))
     if bin_width > 5 * _narrowest_line(settings):
         restarts += [(sign * sigmas, 0) for sigmas in RESTART_SIGMAS for sign in (-1, 1)]
         restarts += [(0, sign * share * bin_width) for share in RESTART_BINS for sign in (-1, 1)]

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xsurvey.errors import XsurveyError
+from xsurvey.spectra import ogip
 from xsurvey.spectra.channels import Channels, read_channels
-from xsurvey.spectra.response import Parts, ResponseFiles, read_channel_bins
+from xsurvey.spectra.response import Parts, ResponseFiles
+from xsurvey.spectra.rmf import read_channel_bins
 from xsurvey.spectra.settings import PathArgument
 from xsurvey.store.provenance import InputFile
 
@@ -66,7 +68,10 @@ class Responses:
     def _file(self, given: PathArgument | None, named: Path | None, spectrum: Path, option: str) -> InputFile | None:
         path = named if given is None else given
         if path is not None and path not in self._files:
-            if given is None and not Path(path).exists():
+            file, row = ogip.file_and_row(path)
+            if row not in (None, 1):  # a file with several responses is refused when it is read
+                raise XsurveyError(f"{path}: is one of several responses in a file; save it as a file of its own")
+            if given is None and not file.exists():
                 raise XsurveyError(f"{path}: no such file, though {spectrum.name} names it; give one with {option}")
-            self._files[path] = InputFile.at(path)
+            self._files[path] = InputFile.at(file)
         return None if path is None else self._files[path]

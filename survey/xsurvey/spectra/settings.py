@@ -12,10 +12,11 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomdb import HIGHEST_ENERGY, AtomdbFiles
+from xsurvey.spectra.band import Band
+from xsurvey.spectra.band import Span as Span
 from xsurvey_kernels.spectra.parameters import NAMES, kind_of
 
 T = TypeVar("T")
-Span = tuple[float, float]
 PathArgument = str | PathLike[str]
 
 LEAST_NORM = 1e-20
@@ -35,7 +36,6 @@ PAPER_PRIOR = {
     "norm": (0.01, 1.0),
 }
 LIMITS = {"abundance": (0.0, 1000.0), "redshift": (-0.5, 5.0), "velocity": (0.0, 20000.0), "norm": (0.0, 1e10)}
-BAND_LIMITS = (0.05, 50.0)
 MAX_NH = 1000.0
 XSPEC_SPELLINGS = {"abundanc": "abundance", "phoindex": "photon_index"}
 
@@ -81,19 +81,12 @@ class ModelSettings:
     def free(self) -> np.ndarray:
         return self.bounds[0] < self.bounds[1]
 
-    def check_band(self, band: Span) -> Span:
-        low, high = _pair("--band", band)
-        if not BAND_LIMITS[0] <= low < high <= BAND_LIMITS[1]:
+    def check_band(self, band: Band) -> None:
+        if band.span[1] * (1 + self.ranges[NAMES.index("redshift")][1]) > HIGHEST_ENERGY:
             raise XsurveyError(
-                f"--band {low:g} {high:g}: give a low and then a high energy, "
-                f"in keV, between {BAND_LIMITS[0]:g} and {BAND_LIMITS[1]:g}"
-            )
-        if high * (1 + self.ranges[NAMES.index("redshift")][1]) > HIGHEST_ENERGY:
-            raise XsurveyError(
-                f"--band {low:g} {high:g}: at the highest redshift this passes the atomic data's "
+                f"the band {band} keV: at the highest redshift this passes the atomic data's "
                 f"{HIGHEST_ENERGY:g} keV; lower the band or the redshift range"
             )
-        return low, high
 
     def record(self) -> dict[str, Any]:
         spans = dict(zip(NAMES, self.ranges, strict=True))

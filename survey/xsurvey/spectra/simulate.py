@@ -30,7 +30,7 @@ def rate_batches(files: ResponseFiles, settings: ModelSettings, values: np.ndarr
     use_compilation_cache()
     response, channels = read_response(files), read_channels(files)
     rising = np.argsort(channels.bins[:, 0])
-    sampling = Sampling.exact(channels, channels.in_band(channels.default_band()))
+    sampling = Sampling.exact(channels, channels.checked_in(channels.default_band()))
     matrix = model.absorbed(response, rising, settings)
     folded = jax.device_put(model.build_model(matrix, response.energy_bins, settings, sampling))
     at, back = to_coordinates(values, sampling.velocity_floor), np.argsort(rising)

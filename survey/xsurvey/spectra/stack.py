@@ -1,18 +1,19 @@
 """A stack of spectra in one file, described by the driver and read in slices by workers."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.partitions import Box, extent
+from xsurvey.spectra.band import Flaw
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.sky.physical import PhysicalGrid
 
-BAD_QUALITY = (1, 5)
+GOOD_QUALITY = (0, 2)  # grouping tools put 2 on a last group that is not full
 
 
 class Sliceable(Protocol):
@@ -46,6 +47,30 @@ class Throughput:
     factors: Sliceable  # (spectrum, energy) or (y, x, energy)
 
 
+class Numbering(NamedTuple):
+    """How a file's columns go with a response's channels. If it holds them all, they go by position."""
+
+    order: np.ndarray | None = None  # the file's column for each channel, if they are not in order
+    total: int | None = None  # DETCHANS, where the file holds only some of the channels
+    first: int = 0  # the number of the first that it holds
+    origin: int | None = None  # the number of the detector's first, if the file says
+
+    def columns(self, path: Path, held: int, channels: Channels, chosen: np.ndarray) -> np.ndarray:
+        """Where the response's `chosen` channels are among the `held` of the file."""
+        wanted = len(channels.numbers)
+        if wanted not in (held, self.total):
+            raise XsurveyError(
+                f"{path}: has {self.total or held:,} channels but {channels.source.name} has {wanted:,}; "
+                "use the response made for this spectrum"
+            )
+        columns = chosen
+        if held < wanted:
+            columns = chosen - self.first + (channels.numbers[0] if self.origin is None else self.origin)
+            if columns.min() < 0 or columns.max() >= held:
+                raise XsurveyError(f"{path}: lacks some channels of the band; narrow --band")
+        return columns if self.order is None else self.order[columns]
+
+
 @dataclass(frozen=True)
 class Stack:
     """Arrays are (spectrum, channel) or (y, x, channel); a channel axis of length 1 stands for all."""
@@ -57,20 +82,23 @@ class Stack:
     rmf: Path | None
     arf: Path | None
     chunk: tuple[int, ...]  # spectra that are cheapest read together
-    first_channel: int | None = None  # where the file holds only some of the channels
-    order: np.ndarray | None = None  # the file's column for each channel, if they are not in order
+    numbering: Numbering = Numbering()  # noqa: RUF009
     area_scale: Sliceable | float = 1.0
     quality: Sliceable | float = 0.0
     is_rate: bool = False
     is_poisson: bool = False  # says so itself, so that fractional counts are fitted as XSPEC would
     throughput: Throughput | None = None
     background: Path | None = None  # its BACKFILE
-    back_scale: Sliceable | float = 1.0  # its BACKSCAL
+    back_scale: Sliceable | float | None = None  # its BACKSCAL
+    correction: Path | None = None  # its CORRFILE, unless CORRSCAL is 0
+    pixels: Sliceable | float = 1.0  # of the input, in each spectrum
     sky_area: Sliceable | float | None = None  # arcmin^2, where known
     barycentric: float | None = None  # km/s to add to a velocity; None where the header does not allow it
     physical_grid: PhysicalGrid | None = None  # of a cube
     wcs: str | None = None
     pointing: tuple[float, float] | None = None  # RA and Dec, of a cube
+    labels: dict[str, str] = field(default_factory=dict)  # its TELESCOP and the like
+    flaws: tuple[Flaw, ...] = ()
 
     @property
     def is_cube(self) -> bool:
@@ -86,19 +114,7 @@ class Stack:
 
     def columns(self, channels: Channels, chosen: np.ndarray) -> np.ndarray:
         """Where the response's `chosen` channels are in this file."""
-        held, wanted = self.values.shape[-1], len(channels.numbers)
-        if held == wanted:
-            columns = channels.ranks[chosen]
-        elif held < wanted and self.first_channel is not None:
-            columns = channels.numbers[chosen] - self.first_channel
-            if columns.min() < 0 or columns.max() >= held:
-                raise XsurveyError(f"{self.path}: lacks some channels of the band; narrow --band")
-        else:
-            raise XsurveyError(
-                f"{self.path}: has {held:,} channels but {channels.source.name} has {wanted:,}; "
-                "use the response made for this spectrum"
-            )
-        return columns if self.order is None else self.order[columns]
+        return self.numbering.columns(self.path, self.values.shape[-1], channels, chosen)
 
     def read(self, box: Box, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Counts, and the exposure that `Spectra` describes, with one row a spectrum."""
@@ -117,8 +133,12 @@ class Stack:
         counts, seconds = part(self.values), part(self.exposure)
         if self.is_rate:
             counts = from_rates(counts, seconds)
-        exposure = np.where(np.isin(part(self.quality), BAD_QUALITY), 0, seconds * part(self.area_scale))
+        exposure = np.where(is_good(part(self.quality)), seconds * part(self.area_scale), 0)
         return counts, exposure[:, :1] if np.all(exposure == exposure[:, :1]) else exposure
+
+
+def is_good(quality: np.ndarray) -> np.ndarray:
+    return np.isin(quality, GOOD_QUALITY)
 
 
 def from_rates(rates: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:

@@ -71,7 +71,7 @@ ORIGIN = {
 
 def map_variables(fitting: "Fitting", is_list: bool) -> dict[str, Variable]:
     model, estimated = fitting.model, fitting.network.estimates
-    names = [*model.names, *["Fe"] * model.iron_is_abundance] if fitting.fit else [*estimated]
+    names = [*model.names, *["Fe"] * model.iron_is_abundance] if fitting.fit else _quick_look_names(fitting)
     if model.z0 is not None:
         names += [name.replace("redshift", "bulk_velocity") for name in names if kind_of(name) == "redshift"]
     variables = {name + ending: _parameter(name, text) for ending, text in ENDINGS.items() for name in names}
@@ -83,6 +83,11 @@ def map_variables(fitting: "Fitting", is_list: bool) -> dict[str, Variable]:
         variables["barycentric"] = BARYCENTRIC
     statistics = STATISTICS if fitting.fit else {name: STATISTICS[name] for name in ("counts", "status")}
     return variables | statistics | (ORIGIN if is_list else {})
+
+
+def _quick_look_names(fitting: "Fitting") -> list[str]:
+    plasma = zip(fitting.model.names, fitting.model.plasma.free, strict=True)
+    return [name for name, is_free in plasma if name in fitting.network.estimates or not is_free]
 
 
 def _parameter(name: str, text: str) -> Variable:

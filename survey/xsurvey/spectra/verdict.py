@@ -120,11 +120,17 @@ def judge_estimates(fitting: Fitting, values: np.ndarray, errors: np.ndarray, ex
     low, high = np.transpose([trained.get(name, (-np.inf, np.inf)) for name in NAMES])
     shortest, longest = fitting.network.record.get("exposure") or (0, np.inf)
     untrained = (exposure < shortest / 2) | (exposure > 2 * longest)
+    bounds, free = fitting.model.bounds, fitting.model.plasma.free
+    allowed = values.clip(*bounds)
     flags = {
-        Status.AT_BOUND: (estimated & ~((values > low) & (values < high))).any(axis=1),
-        Status.UNCONSTRAINED: _loose(Layout(), values, np.where(estimated, errors, 0)) | untrained,
+        Status.AT_BOUND: (estimated & free & ~((values > low) & (values < high) & (values == allowed))).any(axis=1),
+        Status.UNCONSTRAINED: _loose(Layout(), allowed, np.where(estimated & free, errors, 0)) | untrained,
+        # The other estimates take no account of a held value, so they stand only if the network agrees with it.
+        Status.POOR_FIT: (estimated & ~free & (np.abs(values - allowed) > POOR_FIT_SIGMAS * errors)).any(axis=1),
     }
-    return _named(NAMES, np.stack([values, errors, values - errors, values + errors])) | {"status": status_of(flags)}
+    errors = np.where(free, errors, 0)
+    ends = np.clip([allowed - errors, allowed + errors], *bounds)
+    return _named(NAMES, np.stack([allowed, errors, *ends])) | {"status": status_of(flags)}
 
 
 def bulk_velocities(results: Rows, z0: float) -> Rows:

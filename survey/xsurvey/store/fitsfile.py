@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from astropy.io.fits import HDUList
 
 TARGET_KEYWORDS = ("TELESCOP", "INSTRUME", "DETNAM", "FILTER", "OBJECT", "OBS_ID", "RA_PNT", "DEC_PNT", "PA_PNT")
+GZIP = b"\x1f\x8b"
 COPY_BYTES = 1024**2
 _DAMAGE = (OSError, ValueError, TypeError, KeyError, AttributeError)
 _IMAGE_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -34,12 +35,18 @@ def _damaged(name: Path, cause: object) -> XsurveyError:
     return XsurveyError(f"{name}: not a whole FITS file ({cause}); check the path, or copy the file again")
 
 
+def is_fits(path: Path) -> bool:
+    """Whether it starts as a FITS file does, plain or gzipped."""
+    with path.open("rb") as file:
+        return file.read(9).startswith((b"SIMPLE  =", GZIP))
+
+
 def uncompressed(path: Path, scratch: Path) -> Path:
     """`path`, or a plain copy in `scratch` if it is gzipped, since gzip cannot be read in slices."""
     if path.is_dir():
         raise XsurveyError(f"{path}: is a folder; name a FITS file")
     with path.open("rb") as file:
-        if file.read(2) != b"\x1f\x8b":
+        if file.read(2) != GZIP:
             return path
     plain = scratch / hashlib.sha256(bytes(path)).hexdigest()[:16]
     with gzip.open(path) as source, plain.open("wb") as copy:
@@ -144,6 +151,9 @@ class FitsArray:
             *_scaling(hdu.header, *(f"{key}{number}" for key in ("TSCAL", "TZERO", "TNULL"))),
             is_logical=column.format.format == "L",
         )
+
+    def times(self, factor: float) -> "FitsArray":
+        return replace(self, scale=self.scale * factor, zero=self.zero * factor)
 
     def transpose(self, *axes: int) -> "FitsArray":
         shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))

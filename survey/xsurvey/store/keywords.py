@@ -8,6 +8,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, overload
 
@@ -65,6 +66,14 @@ def logical(header: Mapping[str, Any], key: str) -> bool | None:
     if given and given not in (*TRUE, *FALSE):
         raise ValueError(f"{key} = {given!r} is neither T nor F")
     return given in TRUE if given else None
+
+
+def comment_factor(header: Any, key: str, wanted: str) -> float:
+    """What turns a keyword's value into `wanted`, where its comment starts with a unit in brackets."""
+    stated = re.match(r"\s*\[(.+?)\]", header.comments[key])
+    with suppress(ValueError):  # brackets may hold other remarks
+        return unit_factor(stated and stated[1], wanted, key)
+    return 1.0
 
 
 @cache

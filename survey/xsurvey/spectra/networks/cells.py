@@ -28,7 +28,7 @@ PAPER_BIN = 1e-3  # keV
 def design_for(target: Target, architecture: str, width: int, depth: int) -> Design:
     shape, most = {"width": width, "depth": depth}, MOST_CELLS[architecture]
     if architecture == "paper":
-        first, last = (round(energy / PAPER_BIN) for energy in target.band)
+        first, last = (round(energy / PAPER_BIN) for energy in target.band.span)
         if not 0 < last - first <= most:
             raise XsurveyError(f"the paper's network takes 1 to {most:,} bins of 1 eV; change --band")
         return Design(architecture, LogGrid(PAPER_BIN, first, last - first), shape)

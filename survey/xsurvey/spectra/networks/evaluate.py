@@ -15,6 +15,7 @@ from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.spectra import prior
+from xsurvey.spectra.band import BandArgument
 from xsurvey.spectra.guess import estimates
 from xsurvey.spectra.inputs import read_inputs
 from xsurvey.spectra.network import NetworkFile
@@ -51,7 +52,7 @@ def evaluate_network(
     rmf: PathArgument,
     arf: PathArgument | None = None,
     nh: float | None = None,
-    band: Span | None = None,
+    band: BandArgument | None = None,
     abund: str | None = None,
     freeze: Mapping[str, float] | None = None,
     ranges: Mapping[str, Span] | None = None,
@@ -84,7 +85,9 @@ def evaluate_network(
         raise XsurveyError("--exposure and --count are for simulated spectra; leave them out, or the inputs")
     weights, files = NetworkFile.at(network), ReportFiles.checked(output, CREATOR, overwrite) if output else None
     settings = _settings(weights, nh, abund, freeze, ranges, atomdb)
-    target = Target.checked(ResponseFiles.at(rmf, arf), band or weights.band, settings)
+    target = Target.checked(
+        ResponseFiles.at(rmf, arf), band or (weights.band.ranges if weights.band else None), settings
+    )
     weights.check(target.channels, target.band, settings)
     rng = np.random.default_rng([seed, 1])  # not the stream that any training draws from
     with tempfile.TemporaryDirectory() as scratch:

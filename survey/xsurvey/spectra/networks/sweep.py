@@ -13,6 +13,7 @@ from xsurvey.runtime.job import Device, Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import Box, extent, tiles, whole
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
+from xsurvey.spectra.band import BandArgument
 from xsurvey.spectra.networks.target import MOST_DEPTH, MOST_STEPS, MOST_WIDTH, Target, check_count
 from xsurvey.spectra.response import ResponseFiles
 from xsurvey.spectra.settings import PAPER_PRIOR, ModelSettings, PathArgument, Span, check_exposure
@@ -70,7 +71,7 @@ def sweep_job(
     arf: PathArgument | None = None,
     nh: float,
     exposure: float = 1e6,
-    band: Span | None = None,
+    band: BandArgument | None = None,
     abund: str = "angr",
     freeze: Mapping[str, float] | None = None,
     ranges: Mapping[str, Span] | None = None,
@@ -97,7 +98,7 @@ def sweep_job(
 
     def stages(workspace: Workspace) -> Stages:
         target, store = Target.checked(ResponseFiles.at(rmf, arf), band, settings), workspace.store
-        choices = {"band": target.band, "exposure": exposure, "widths": axes["width"], "depths": axes["depth"]}
+        choices = {**target.band.record(), "exposure": exposure, "widths": axes["width"], "depths": axes["depth"]}
         choices |= {"trials": trials, "epochs": epochs, "together": together, "seed": seed}
         workspace.begin({"settings": {**settings.record(), **choices}, "responses": [target.files.record()]})
         for name, values in axes.items():

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.spectra.band import Band, BandArgument
 from xsurvey.spectra.channels import Channels, read_channels
 from xsurvey.spectra.response import ResponseFiles
-from xsurvey.spectra.settings import ModelSettings, Span
+from xsurvey.spectra.settings import ModelSettings
 from xsurvey_kernels.spectra.parameters import NAMES
 
 MOST_WIDTH, MOST_DEPTH, MOST_STEPS = 1024, 32, 10**8
@@ -23,17 +24,18 @@ def check_count(option: str, value: int, least: int, most: int) -> int:
 @dataclass(frozen=True)
 class Target:
     files: ResponseFiles
-    band: Span
+    band: Band
     settings: ModelSettings
 
     @classmethod
-    def checked(cls, files: ResponseFiles, band: Span | None, settings: ModelSettings) -> "Target":
+    def checked(cls, files: ResponseFiles, band: BandArgument | None, settings: ModelSettings) -> "Target":
         if not settings.free.any():
             raise XsurveyError("every parameter is frozen, so there is nothing to estimate; free at least one")
         channels = read_channels(files)
-        band = settings.check_band(band or channels.default_band())
-        channels.in_band(band)
-        return cls(files, band, settings)
+        checked = channels.default_band() if band is None else Band.checked(band)
+        settings.check_band(checked)
+        channels.checked_in(checked)
+        return cls(files, checked, settings)
 
     @property
     def channels(self) -> Channels:
@@ -55,7 +57,7 @@ class Target:
         return {
             "estimates": self.free,
             "settings": self.settings.record(),
-            "band": self.band,
+            **self.band.record(),
             "response": self.channels.digest,
             "response_name": " with ".join(file.path.name for file in (self.files.rmf, self.files.arf) if file),
         }

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.progress import Progress, silent
+from xsurvey.spectra.band import BandArgument
 from xsurvey.spectra.guess import new_network, save_network
 from xsurvey.spectra.network import KIND, Design
 from xsurvey.spectra.networks import paper
@@ -45,7 +46,7 @@ def train_network(
     arf: PathArgument | None = None,
     nh: float,
     exposure: Span,
-    band: Span | None = None,
+    band: BandArgument | None = None,
     abund: str = "angr",
     freeze: Mapping[str, float] | None = None,
     ranges: Mapping[str, Span] | None = None,

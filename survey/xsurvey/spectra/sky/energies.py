@@ -42,7 +42,7 @@ class ByEnergy:
 
     @classmethod
     def of(cls, channels: Channels, edges: np.ndarray) -> "ByEnergy":
-        return cls(edges, np.r_[-1, channels.ranks[np.argsort(channels.bins[:, 0])], -1].astype(np.int32))
+        return cls(edges, np.r_[-1, np.argsort(channels.bins[:, 0]), -1].astype(np.int32))
 
     @cached_property
     def _steps(self) -> np.ndarray:

@@ -52,22 +52,53 @@ class Mission:
     back_scale_unit: Literal["share", "pixel", "deg2", "detector"] | None = "share"
     sky_side: int | None = None  # of the whole image in X and Y
     detector_side: int | None = None  # and in DETX and DETY, where regions are drawn on either
+    back_scale_arcmin2: float | None = None  # the solid angle of a BACKSCAL of 1, where a spectrum alone tells it
+
+    def sky_area(self, back_scale: np.ndarray) -> np.ndarray | None:
+        """In arcmin^2; None where these values of BACKSCAL do not tell. Software writes 1 where it measured none."""
+        if self.back_scale_arcmin2 is None or np.any(back_scale == 1):
+            return None
+        if self.back_scale_unit == "detector":
+            pixels = back_scale / CALORIMETER_BACK_SCALE
+            if not np.allclose(pixels, pixels.round().clip(1, CALORIMETER_PIXELS), rtol=1e-3):
+                return None
+        return back_scale * self.back_scale_arcmin2
 
 
-EPIC = Mission("XMM-Newton", "XMM.*", pi_in_ev=True, has_even_channels=True, back_scale_unit="pixel")
+def _square(arcsec: float) -> float:
+    return (arcsec / 60) ** 2
+
+
+EPIC = Mission(
+    "XMM-Newton",
+    "XMM.*",
+    pi_in_ev=True,
+    has_even_channels=True,
+    back_scale_unit="pixel",
+    back_scale_arcmin2=_square(0.05),
+)
 EPIC_PN = replace(EPIC, name="EPIC pn", instrument="E?PN")
-EROSITA = Mission("eROSITA", "EROSITA|SRG.EROSITA", pi_in_ev=True, has_modules=True, back_scale_unit="deg2")
+EROSITA = Mission(
+    "eROSITA", "EROSITA|SRG.EROSITA", pi_in_ev=True, has_modules=True, back_scale_unit="deg2", back_scale_arcmin2=3600
+)
 RESOLVE = Mission(
     "XRISM Resolve", "XRISM", "RESOLVE", "resolve", ("PI",),
-    pi_scale=PiScale(60000, 0.0005), least_pi=600, back_scale_unit="detector",
+    pi_scale=PiScale(60000, 0.0005), least_pi=600, back_scale_unit="detector", back_scale_arcmin2=_square(8 * 30),
 )  # fmt: skip
 SXS = Mission(
     "Hitomi SXS", "HITOMI|ASTRO-H", "SXS", "sxs", ("PI",),
-    pi_scale=PiScale(32768, 0.0005), least_pi=400, back_scale_unit="detector",
+    pi_scale=PiScale(32768, 0.0005), least_pi=400, back_scale_unit="detector", back_scale_arcmin2=_square(8 * 30),
 )  # fmt: skip
 XTEND = Mission("XRISM Xtend", "XRISM", "XTEND", pi_scale=PiScale(4096, 0.006), sky_side=2430, detector_side=1810)
 MISSIONS = (
-    Mission("Chandra ACIS", "CHANDRA|AXAF", "ACIS.*", pi_scale=PiScale(1024, 0.0146, -0.0146), sky_side=8192),
+    Mission(
+        "Chandra ACIS",
+        "CHANDRA|AXAF",
+        "ACIS.*",
+        pi_scale=PiScale(1024, 0.0146, -0.0146),
+        sky_side=8192,
+        back_scale_arcmin2=_square(8192 * 0.492),
+    ),
     replace(EPIC, name="EPIC MOS", instrument="E?MOS.*"),
     EPIC_PN,
     EPIC,
@@ -77,8 +108,10 @@ MISSIONS = (
     XTEND,
     replace(XTEND, name="Hitomi SXI", telescope=SXS.telescope, instrument="SXI"),
     Mission("Suzaku XIS", "SUZAKU", "XIS.*", pi_scale=PiScale(4096, 0.00365), sky_side=1536, detector_side=1024),
-    Mission("Swift XRT", "SWIFT", "XRT", pi_scale=PiScale(1024, 0.01), sky_side=1000),
-    Mission("NuSTAR", "NUSTAR", "FPM.*", pi_scale=PiScale(4096, 0.04, 1.6), sky_side=1000),
+    Mission("Swift XRT", "SWIFT", "XRT", pi_scale=PiScale(1024, 0.01), sky_side=1000, back_scale_arcmin2=_square(2357)),
+    Mission(
+        "NuSTAR", "NUSTAR", "FPM.*", pi_scale=PiScale(4096, 0.04, 1.6), sky_side=1000, back_scale_arcmin2=_square(2458)
+    ),
 )
 OTHER = Mission("another mission", channel_columns=("PI", "PHA", "ENERGY"))
 

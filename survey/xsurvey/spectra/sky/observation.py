@@ -11,11 +11,12 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError, warn
 from xsurvey.runtime.partitions import extent
+from xsurvey.spectra import ogip
 from xsurvey.spectra.background import Backgrounds
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.inputs import Source, read_inputs, read_stacks
 from xsurvey.spectra.responses import Responses
-from xsurvey.spectra.settings import Span
 from xsurvey.spectra.sky import back_scale, headers
 from xsurvey.spectra.sky.events import Block, EventFile, is_event_file, read_events
 from xsurvey.spectra.sky.field import MAX_PIXELS
@@ -59,7 +60,7 @@ class Observation:
 
         return self.options.pixel_size or default_pixel_size(self.events[0])
 
-    def readers(self, band: Span) -> tuple[list[Any], np.ndarray]:
+    def readers(self, band: Band) -> tuple[list[Any], np.ndarray]:
         """One for each input; and the channels of the band, by rising number, that an input holds only part of."""
         from xsurvey.spectra.sky.detectors import DetectorReader
         from xsurvey.spectra.sky.energies import channel_finder, whole_channels
@@ -67,7 +68,7 @@ class Observation:
         from xsurvey.spectra.sky.pixels import CubeReader
 
         channels, in_band = self.channels, np.zeros(len(self.channels.numbers), bool)
-        in_band[channels.ranks[channels.in_band(band)]] = True
+        in_band[channels.in_band(band)] = True
         bins = channels.bins[np.argsort(channels.numbers)]
         if self.cube:
             return [CubeReader(self.cube, in_band)], np.zeros_like(in_band)
@@ -152,8 +153,8 @@ def read_sky(
 def _background_factor(table: Table, backgrounds: Backgrounds, mission: Mission | None) -> float:
     if backgrounds.area or backgrounds.ignore:  # BACKSCAL then plays no part
         return 1.0
-    named = [row.background for row in table.rows if row.background and row.background.exists()]
-    return back_scale.background_factor(named, mission)
+    named = [ogip.file_and_row(row.background)[0] for row in table.rows if row.background]
+    return back_scale.background_factor(filter(Path.exists, named), mission)
 
 
 def _channels(table: Table, responses: Responses) -> Channels:

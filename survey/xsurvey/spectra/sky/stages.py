@@ -9,9 +9,9 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.job import Stage, Task
 from xsurvey.runtime.partitions import tiles, whole
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.inputs import Source
 from xsurvey.spectra.responses import Responses
-from xsurvey.spectra.settings import Span
 from xsurvey.spectra.sky import stored
 from xsurvey.spectra.sky.binning import Binning
 from xsurvey.spectra.sky.counting import Gathering, Pass
@@ -31,7 +31,7 @@ class Mapper:
 
     observation: Observation
     workspace: Workspace
-    band: Span
+    band: Band
     summary: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

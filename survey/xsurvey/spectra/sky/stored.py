@@ -65,6 +65,7 @@ def stored_sources(store: Path, responses: Responses | None = None) -> list[Sour
         "area_scale": attributes["area_scale"],
         "throughput": Throughput(energies, ZarrArray(group / "throughput", (len(setups), len(energies)), (0, 1))),
         "back_scale": column("back_scale"),
+        "pixels": column("pixels"),
         "sky_area": column("sky_area") if attributes["has_sky"] else None,
         "barycentric": attributes["barycentric"],
     }

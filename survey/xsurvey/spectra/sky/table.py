@@ -112,7 +112,7 @@ def _checked_key(path: Path, names: list[str], has_rows: bool) -> str:
 
 def _named(table: Path, name: str) -> Path | None:
     path = ogip.named_file(table, Path(name).expanduser())
-    if path is not None and not path.exists():
+    if path is not None and not ogip.file_and_row(path)[0].exists():
         raise XsurveyError(f"{path}: no such file, though {table.name} names it; paths are relative to the table")
     return path
 
