@@ -135,7 +135,8 @@ def test_physical_regions_keep_their_place_on_larger_pixels(binned, imaged, tmp_
 def test_lists_of_detector_pixels(binned, resolve, tmp_path):
     expected = np.select([np.isin(RESOLVE, (0, 17, 18, 35)), np.isin(RESOLVE, (1, 2, 3, 28))], [0, 1], -1)
     listed = text_file(tmp_path / "pixels.txt", "# centre\r\n0 17 18 35\r\n1-3, 27:28\r\n", "utf-8-sig")
-    for regions in (listed, ["0,17,18,35", "1-3,28"], "0,17,18,35;1-3,28", [[0, 17, 18, 35], [1, 2, 3, 28]]):
+    saved = text_file(tmp_path / "pixels.csv", '0;17;18;35\r\n"1-3","28",,\r\n')
+    for regions in (listed, saved, ["0,17,18,35", "1-3,28"], "0,17,18,35;1-3,28", [[0, 17, 18, 35], [1, 2, 3, 28]]):
         np.testing.assert_array_equal(binned(resolve, regions=regions)[0]["bin"], expected)
 
 

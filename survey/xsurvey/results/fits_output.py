@@ -18,12 +18,21 @@ from xsurvey.store.provenance import software_versions
 
 CREATOR = "xsurvey export"
 BLOCK_BYTES = 2880
+CARD_TEXT_WIDTH = 68
 PROVENANCE_WIDTH = 400  # a longer text runs on in further rows
 
 
 def plain(text: object) -> str:
     """FITS takes only printable ASCII, so anything else is written as its escape."""
     return str(text).encode("unicode_escape").decode()
+
+
+def header_text(text: object) -> str:
+    """Astropy may split a quote between the cards of a long value, and readers drop a last ampersand."""
+    escaped = plain(text)
+    if len(escaped) + escaped.count("'") <= CARD_TEXT_WIDTH:
+        return escaped
+    return escaped.replace("'", r"\x27").replace("&", r"\x26")
 
 
 def unit_of(variable: xr.DataArray) -> units.UnitBase | None:
@@ -34,7 +43,7 @@ def unit_of(variable: xr.DataArray) -> units.UnitBase | None:
 
 def observed(result: Result) -> dict[str, Any]:
     keywords = result.data.attrs.get("observation", {})
-    return {key: plain(value) if isinstance(value, str) else value for key, value in keywords.items()}
+    return {key: header_text(value) if isinstance(value, str) else value for key, value in keywords.items()}
 
 
 def primary(result: Result) -> fits.PrimaryHDU:
@@ -43,7 +52,7 @@ def primary(result: Result) -> fits.PrimaryHDU:
         CREATOR=f"{CREATOR} {software_versions()['xsurvey']}",
         DATE=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S"),
         LONGSTRN="OGIP 1.0",
-        STORE=plain(result.path.name),
+        STORE=header_text(result.path.name),
         **observed(result),
     )
     return hdu

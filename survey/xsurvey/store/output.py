@@ -1,6 +1,7 @@
 """Outputs appear whole or not at all, and never replace anything unasked."""
 
 import errno
+import io
 import shutil
 import tempfile
 import zlib
@@ -86,4 +87,6 @@ def made_by(creator: str) -> Callable[[Path], bool]:
 def write_picture(figure: Any, output: str | PathLike[str], creator: str, overwrite: bool, **options: Any) -> None:
     """A matplotlib figure, in the format that the name says."""
     with staged(output, overwrite, made_by(creator)) as path:
-        figure.savefig(path, format=suffix_of(output, PICTURES)[1:], metadata={"Creator": creator}, **options)
+        picture = io.BytesIO()  # matplotlib's PDF writer fails obscurely on a full disk
+        figure.savefig(picture, format=suffix_of(output, PICTURES)[1:], metadata={"Creator": creator}, **options)
+        path.write_bytes(picture.getbuffer())

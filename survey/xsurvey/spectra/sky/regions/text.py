@@ -14,6 +14,7 @@ from xsurvey.store.text_file import read_text
 FRAMES = (IMAGE, PHYSICAL, DETECTOR, *SKY_FRAMES)
 OTHER_FRAMES = re.compile(r"linear|amplifier|wcs[a-z0]|tile\s*\d+")
 MARK = rf"[-+]?\s*(?:[a-z]+\s+point|{'|'.join(MARKS)})\b\s*(?:\([^()]*\)|[^()a-z]*)"
+SPREADSHEET_ROW = re.compile(r'[\d":-]+( ?, ?[\d":-]*)*|[\d":-]+( ?; ?[\d":-]*)*')  # of detector pixels
 QUOTED = r"""\{[^}]*\}|"[^"]*"|'[^']*'"""
 TYPESET = str.maketrans("\u2018\u2019\u2032\u201c\u201d\u2033\u2212\u2013", "'''\"\"\"--")
 
@@ -24,6 +25,8 @@ def read_region_text(path: Path) -> Iterator[Region]:
     composite: Hashable = None  # the name of shapes that DS9 chains with || at the ends of their lines
     for number, code, remark in _lines(read_text(path)):
         origin = f"{path}, line {number}"
+        if SPREADSHEET_ROW.fullmatch(code):
+            code = code.replace('"', "").replace(";", ",")
         for statement in filter(None, (part.strip(" \t,") for part in code.split(";"))):
             statement, is_chained = statement.removesuffix("||").strip(), statement.endswith("||")
             properties = defaults | _properties(remark)
