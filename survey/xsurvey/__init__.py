@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from xsurvey.errors import XsurveyError, XsurveyWarning
 
 if TYPE_CHECKING:
+    from xsurvey.frames.calibration.calibrate import calibrate_camera as calibrate_camera
     from xsurvey.frames.pipeline import filter_frames as filter_frames
     from xsurvey.frames.simulation.geant4.particles import simulate_particles as simulate_particles
     from xsurvey.frames.simulation.simulate import simulate_frames as simulate_frames
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `xsurvey --help` does not wait for JAX.
 _MODULES = {
     "Status": "spectra.variables",
+    "calibrate_camera": "frames.calibration.calibrate",
     "evaluate_filters": "frames.training.evaluate",
     "evaluate_network": "spectra.networks.evaluate",
     "expected_counts": "spectra.simulate",

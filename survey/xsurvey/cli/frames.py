@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from xsurvey.cli import options as shared
+from xsurvey.cli.calibrate import Amplifiers, BadPixels, CommonMode, Darks, calibrate
 from xsurvey.cli.display import progress_bar
 from xsurvey.cli.offload import run_in_tasks, run_whole
 from xsurvey.errors import XsurveyError
@@ -27,12 +28,20 @@ Noise = Annotated[float, Option(metavar="ELECTRONS", help="Read noise; about 3 f
 
 @app.command("filter")
 def filter_command(
-    inputs: Annotated[list[Path], Argument(help="Pixel lists (SIXTE raw FITS, Zarr) or dense frames (FITS, Zarr).")],
+    inputs: Annotated[list[Path], Argument(help="Pixel lists or dense frames (FITS, Zarr), or level-1 events.")],
     output: shared.Output,
     method: Annotated[str, Option(metavar="|".join(METHODS), help="How to judge valid events.")] = METHODS[0],
     max_loss: Annotated[float, Option(metavar="F", help="Share of true X-rays that `keep` may cost.")] = MAX_LOSS,
     gain: Annotated[float | None, Option(metavar="EV_PER_ADU", help="For frames that are not in keV or eV.")] = None,
-    dark: Annotated[list[Path] | None, Option(help="Dark frames. Default: take the pedestal from the data.")] = None,
+    dark: Darks = None,
+    camera: Annotated[Path | None, Option(help="A camera file from `calibrate`, in place of --gain.")] = None,
+    amplifiers: Amplifiers = None,
+    common_mode: CommonMode = None,
+    bad_pixels: BadPixels = None,
+    chip: Annotated[int | None, Option(metavar="CCD_ID", help="The chip to take from level-1 event lists.")] = None,
+    wcs: Annotated[Path | None, Option(help="A FITS image or header with the sky WCS. Default: the input's.")] = None,
+    island: Annotated[int, Option(metavar="3|5", help="Pixels across an event; 5 for wide charge clouds.")] = 3,
+    pulse_heights: Annotated[bool, Option("--pulse-heights", help="Keep each event's island, as `phas`.")] = False,
     background: Annotated[
         Path | None, Option(help="Event store of closed frames, to measure the background that a track stands for.")
     ] = None,
@@ -63,10 +72,14 @@ def filter_command(
     job = events_job(
         inputs, output, method=method, max_loss=max_loss, gain=gain, dark=dark, mode=mode, network=network,
         event_threshold=event_threshold, split_threshold=split_threshold, mip_threshold=mip_threshold, band=band,
-        frame_time=frame_time, shape=shape, gap=gap, background=background,
+        frame_time=frame_time, shape=shape, gap=gap, background=background, camera=camera, amplifiers=amplifiers,
+        common_mode=common_mode, bad_pixels=bad_pixels, chip=chip, wcs=wcs, island=island, pulse_heights=pulse_heights,
     )  # fmt: skip
     summary = run_in_tasks("Filtering", job, workers, cluster, scheduler, scheduler_file, overwrite)
     show_events_summary(output, summary)
+
+
+app.command()(calibrate)
 
 
 def show_events_summary(store: Path, summary: dict[str, Any]) -> None:
@@ -86,7 +99,11 @@ def show_events_summary(store: Path, summary: dict[str, Any]) -> None:
         cuts = summary["thresholds_kev"]
         noise = summary["read_noise_kev"]
         print(f"  read noise {noise:.3g} keV; event threshold {cuts['event']:.3g}, split {cuts['split']:.3g} keV")
+        if len(summary.get("amplifiers", ())) > 1 or summary.get("common_mode"):
+            levelled = "each row" if summary["common_mode"] else "each frame"
+            print(f"  amplifiers: {len(summary['amplifiers'])}, with a bias level for {levelled}")
     left_out = {
+        "n_masked_pixels": "bad or noisy pixels",
         "n_hot_pixels": "hot pixels",
         "n_nan_pixels": "NaN pixels",
         "n_dropped_frames": "blank or saturated frames",

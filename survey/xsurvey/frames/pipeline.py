@@ -1,23 +1,23 @@
 """Detector frames in, a store of graded and filtered events out."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
-from xsurvey.frames.detector.settings import FRAME_TIME, MAX_LOSS, PathArgument, Thresholds, check_range, listed
+from xsurvey.frames.detector.settings import FRAME_TIME, MAX_LOSS, PathArgument, Thresholds, check_range
 from xsurvey.frames.filtering.plan import EVENT_VARIABLES, Bands, Chunk, Filtering, Partition
 from xsurvey.frames.filtering.prior import ParticleYield
+from xsurvey.frames.filtering.pulse_heights import island_stages
 from xsurvey.frames.filters.methods import Method
-from xsurvey.frames.inputs.arrays import PixelList
 from xsurvey.frames.inputs.dense import LISTED
-from xsurvey.frames.inputs.inputs import CLOCK_KEYWORDS, READERS, kev_a_unit, layout_of, open_inputs
-from xsurvey.frames.inputs.intake import Intake, check_darks, take_frames, take_lists
+from xsurvey.frames.inputs.exposures import CameraOptions
+from xsurvey.frames.inputs.headers import CLOCK_KEYWORDS
+from xsurvey.frames.inputs.intake import Intake
+from xsurvey.frames.inputs.observation import InputOptions, input_files, open_observation
 from xsurvey.frames.inputs.scan import partition
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Job, Stage, Stages, Task
@@ -55,13 +55,23 @@ def filter_frames(
     Parameters
     ----------
     inputs
-        Pixel lists (SIXTE raw FITS, or Zarr) or dense frames (FITS cubes or images, or Zarr), in order.
+        Pixel lists (SIXTE raw FITS, or Zarr), level-1 event lists, or dense frames (FITS or Zarr), in order.
     method
         "context" (the default), "cascade", "sac" or "grade".
     max_loss
         The share of true X-rays that `keep` may cost; 0.02 by default.
     gain, dark
         For dense frames: eV in one ADU, and dark frames. Without darks the pedestal comes from the data.
+    camera
+        A camera file from `calibrate_camera`, with each amplifier's gain and transfer inefficiency.
+    amplifiers, common_mode
+        Such as "2x2"; and whether each row has a bias of its own. By default both are found from the frames.
+    bad_pixels, wcs
+        An image that is not zero at the pixels to leave out; a FITS file or header with the frame's sky WCS.
+    chip
+        The CCD_ID to take from level-1 event lists.
+    island, pulse_heights
+        3, or 5 for wide charge clouds; and whether to keep each island's energies, as `phas`.
     background
         An event store of closed frames, which measures how much background each particle track stands for.
     mode, network
@@ -94,6 +104,14 @@ def events_job(
     max_loss: float = MAX_LOSS,
     gain: float | None = None,
     dark: PathArgument | Sequence[PathArgument] | None = None,
+    camera: PathArgument | None = None,
+    amplifiers: str | None = None,
+    common_mode: bool | None = None,
+    bad_pixels: PathArgument | None = None,
+    chip: int | None = None,
+    wcs: PathArgument | None = None,
+    island: int = Thresholds.island,
+    pulse_heights: bool = False,
     background: PathArgument | None = None,
     mode: str | None = None,
     network: PathArgument | None = None,
@@ -112,26 +130,39 @@ def events_job(
         check_range("--gain", gain, 1e-6)
         check_range("--frame-time", frame_time, 1e-9)
         check_range("--gap", gap, 0)
-        thresholds_for = partial(Thresholds.checked, event_threshold, split_threshold, mip_threshold, band)
+        thresholds_for = partial(
+            Thresholds.checked, event_threshold, split_threshold, mip_threshold, band, island=island
+        )
         chosen, thresholds = Method.checked(method, mode, network), thresholds_for()
-        files, dark_files = _files(inputs), _files(dark or ())
-        if not files:
-            raise XsurveyError("no input was given; name at least one pixel list or file of frames")
-        sources: list[Any] = open_inputs([file.path for file in files], workspace.scratch)
-        layout, is_list = layout_of(sources, shape, gap), isinstance(sources[0], PixelList)
-        if is_list:
-            if dark_files:
-                raise XsurveyError(f"{files[0].path}: is a pixel list, which has no pedestal; leave out --dark")
-            lists = [replace(item, kev=kev_a_unit(item, gain)) for item in sources]
-            steps = take_lists(lists, layout, thresholds, frame_time)
-        else:
-            darks: list[Any] = open_inputs([file.path for file in dark_files], workspace.scratch)
-            check_darks(sources, darks)
-            kev = kev_a_unit(sources[0], gain)
-            steps = take_frames(sources, darks, layout, kev, thresholds_for, frame_time, workspace.scratch)
+        files, dark_files = input_files(inputs), input_files(dark or ())
+        named = {"camera": camera, "bad_pixels": bad_pixels, "wcs_file": wcs}
+        others = {name: InputFile.at(path) for name, path in named.items() if path is not None}
+        paths = {name: file.path for name, file in others.items()}
+        options = InputOptions(
+            camera=CameraOptions(
+                darks=[file.path for file in dark_files],
+                file=paths.get("camera"),
+                amplifiers=amplifiers,
+                common_mode=common_mode,
+                bad_pixels=paths.get("bad_pixels"),
+            ),
+            gain=gain,
+            shape=shape,
+            gap=gap,
+            chip=chip,
+            wcs=paths.get("wcs_file"),
+            pulse_heights=pulse_heights,
+        )
+        observation = open_observation([file.path for file in files], options, workspace.scratch)
+        layout = observation.layout
         cuts = {"event_threshold": event_threshold, "split_threshold": split_threshold, "mip_threshold": mip_threshold}
         detector = {
             "band": thresholds.band,
+            "island": island,
+            "amplifiers": amplifiers,
+            "common_mode": common_mode,
+            "chip": chip,
+            "pulse_heights": pulse_heights,
             "gain": gain,
             "frame_time": frame_time,
             "shape": layout.shape,
@@ -143,11 +174,12 @@ def events_job(
             "inputs": [file.record() for file in files],
             "darks": [file.record() for file in dark_files],
             "network": chosen.weights.record() if chosen.weights else None,
+            **{name: file.record() for name, file in others.items()},
             **({"background": closed.record()} if closed else {}),
         }
         particle_yield = ParticleYield.measured(closed, identity)
         workspace.begin(identity)
-        intake = yield from steps
+        intake = yield from observation.steps(thresholds_for=thresholds_for, frame_time=frame_time)
         filtering = Filtering(
             workspace.store,
             workspace.scratch,
@@ -157,35 +189,27 @@ def events_job(
             intake.thresholds,
             intake.frame_time or FRAME_TIME,
             intake.own_times,
-            not is_list,
+            observation.is_dense,
             particle_yield,
         )
-        summary = yield from _filter(filtering, intake)
+        summary = yield from _filter(filtering, intake, pulse_heights)
         # The input's epoch holds only for the input's own times.
         kept = {
             key: value
-            for key, value in sources[0].declared.observation
+            for key, value in observation.declared.observation
             if intake.own_times or key not in CLOCK_KEYWORDS
         }
         workspace.attributes.update(summary, observation=kept)
+        if observation.wcs:
+            workspace.attributes["wcs"] = observation.wcs
         return summary
 
     return Job(Path(output).expanduser(), KIND, stages)
 
 
-def _files(paths: PathArgument | Sequence[PathArgument]) -> list[InputFile]:
-    with ThreadPoolExecutor(READERS) as pool:
-        files = list(pool.map(InputFile.at, listed(paths)))
-    seen = set()
-    for file in files:
-        if file.path.resolve() in seen:
-            raise XsurveyError(f"{file.path}: is named twice; name each input once")
-        seen.add(file.path.resolve())
-    return files
-
-
-def _filter(filtering: Filtering, intake: Intake) -> Stages:
-    found = yield Stage("events", _partition_tasks(filtering, intake))
+def _filter(filtering: Filtering, intake: Intake, pulse_heights: bool) -> Stages:
+    partitions = _partition_tasks(filtering, intake)
+    found = yield Stage("events", partitions)
     total = {name: sum(result[name] for result in found) for name in ("events", "valid", "tracks")}
     prior = filtering.particle_yield.share(total["tracks"], total["valid"])
     everything = [f"events/{number}" for number in range(len(found))]
@@ -193,7 +217,10 @@ def _filter(filtering: Filtering, intake: Intake) -> Stages:
         "calibrate", [Task(f"{WORKER}:calibrate", (filtering, len(found), prior, intake.good_times), 0, everything)]
     )
     bands = Bands(*calibration["bands"])
-    packed = yield Stage("pack", _pack_tasks(filtering, [result["events"] for result in found], prior, bands.cuts))
+    packs = _pack_tasks(filtering, [result["events"] for result in found], prior, bands.cuts)
+    packed = yield Stage("pack", packs)
+    if pulse_heights:
+        yield from island_stages(partitions, packs, total["events"])
     counted = {"frames": intake.frames, "n_tracks": total["tracks"], "n_valid": total["valid"], "particle_share": prior}
     tallied = (filtering, bands, [result["in_bands"] for result in packed], counted)
     (rejection,) = yield Stage("rejection", [Task(f"{WORKER}:measure_rejection", tallied)])
@@ -205,7 +232,7 @@ def _filter(filtering: Filtering, intake: Intake) -> Stages:
         "frame_time": filtering.frame_time,
         "frame_time_assumed": intake.frame_time is None,
         "exposure": intake.exposure,
-        "thresholds_kev": asdict(filtering.thresholds),
+        "thresholds_kev": {name: cut for name, cut in asdict(filtering.thresholds).items() if name != "island"},
         **{f"n_{name}": count for name, count in total.items()},
         "n_kept": sum(result["kept"] for result in packed),
         "particle_share": prior,

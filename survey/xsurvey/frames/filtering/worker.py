@@ -12,7 +12,8 @@ from xsurvey.frames.filtering.plan import EVENT_VARIABLES, GOOD_TIMES, Bands, Ch
 from xsurvey.frames.filtering.probes import PROBE, run_probes
 from xsurvey.frames.filtering.rejection import bands_of, count_in_bands, count_tracks, estimate_rejection
 from xsurvey.frames.filters.methods import scorer
-from xsurvey.frames.inputs.dense import LISTED, hot_pixels, threshold_frames
+from xsurvey.frames.inputs.dense import LISTED, threshold_frames
+from xsurvey.frames.inputs.hot_pixels import hot_pixels
 from xsurvey.frames.inputs.scan import read_share
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.job import Done

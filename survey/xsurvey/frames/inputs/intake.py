@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.frames.detector.pixels import Layout, Pixels
 from xsurvey.frames.detector.settings import FRAME_TIME, Thresholds
 from xsurvey.frames.inputs.arrays import FrameStack, PixelList, ScratchColumn
-from xsurvey.frames.inputs.dense import LISTED, Readout, group_frames
+from xsurvey.frames.inputs.bias import Exposures
+from xsurvey.frames.inputs.dense import LISTED, group_frames
 from xsurvey.frames.inputs.good_times import Spell, joined, measured_period, union, without_frames
-from xsurvey.frames.inputs.inputs import KEV_IN, agreed
+from xsurvey.frames.inputs.inputs import agreed
+from xsurvey.frames.inputs.readout import Readout
 from xsurvey.frames.inputs.scan import SCAN_ROWS, Block, block_size, check_distinct_frames
 from xsurvey.runtime.job import Stage, Task
 
@@ -38,7 +40,13 @@ class Intake:
 Steps = Generator[Stage, list[Any], Intake]
 
 
-def take_lists(lists: Sequence[PixelList], layout: Layout, thresholds: Thresholds, frame_time: float | None) -> Steps:
+def take_lists(
+    lists: Sequence[PixelList],
+    layout: Layout,
+    *,
+    thresholds_for: Callable[[float], Thresholds],
+    frame_time: float | None,
+) -> Steps:
     own_times = frame_time is None and all("time" in source.columns for source in lists)
     frame_time = frame_time or agreed(lists, "frame_time")
     size = block_size(sum(source.rows for source in lists))
@@ -75,49 +83,35 @@ def take_lists(lists: Sequence[PixelList], layout: Layout, thresholds: Threshold
         times = union([interval for source in lists for interval in source.declared.good_times])
         exposure = float(np.diff(times).sum())
         frames = round(exposure / period)
+    exposure *= agreed(lists, "live_share") or 1
     first = spells[0].first if spells else 0
-    return Intake(lists, blocks, thresholds, first, frames, frame_time, times, exposure, own_times)
-
-
-def check_darks(stacks: Sequence[FrameStack], darks: Sequence[FrameStack | PixelList]) -> None:
-    if not sum(map(len, stacks)):
-        raise XsurveyError(f"{stacks[0].name}: has no frames; check the file")
-    for dark in darks:
-        if not isinstance(dark, FrameStack) or not len(dark):
-            raise XsurveyError(f"{dark.name}: has no dense frames; give --dark an image or a cube")
-    agreed([*stacks, *darks], "shape")
-    for item in (*stacks, *darks):
-        if KEV_IN.get(item.declared.units) != KEV_IN.get(stacks[0].declared.units):
-            raise XsurveyError(f"{item.name}: is not in the units of {stacks[0].name}; convert it")
-        if isinstance(item, FrameStack) and item.scale <= 0:
-            raise XsurveyError(f"{item.name}: its BSCALE is not positive; write it again unscaled")
+    return Intake(lists, blocks, thresholds_for(0), first, frames, frame_time, times, exposure, own_times)
 
 
 def take_frames(
-    stacks: Sequence[FrameStack],
-    darks: Sequence[FrameStack],
-    layout: Layout,
-    kev: float,
+    exposures: Exposures,
+    *,
     thresholds_for: Callable[[float], Thresholds],
     frame_time: float | None,
+    pulse_heights: bool,
     scratch: Path,
 ) -> Steps:
-    exposures = {stack.declared.exposure for stack in stacks}
-    frame_time = frame_time or agreed(stacks, "frame_time") or (exposures.pop() if len(exposures) == 1 else None)
-    name, pedestal, calibrated = stacks[0].name, scratch / "pedestal.npy", stacks[0].declared.units in KEV_IN
-    (noise,) = yield Stage(
-        "pedestal", [Task("xsurvey.frames.inputs.pedestal:measure_pedestal", (stacks, darks, calibrated, pedestal))]
-    )
-    thresholds = thresholds_for(noise := noise * kev)
+    stacks, name, pedestal = exposures.stacks, exposures.stacks[0].name, scratch / "pedestal.npy"
+    frame_time, seconds = _frame_times(stacks, frame_time)
+    (bias,) = yield Stage("pedestal", [Task("xsurvey.frames.inputs.bias:measure_bias", (exposures, pedestal))])
+    camera = exposures.camera.measured(bias)
+    noise = max(amplifier.noise * amplifier.gain / 1000 for amplifier in camera.amplifiers)
+    thresholds = thresholds_for(noise)
     if not 3 * noise <= thresholds.event < thresholds.band[1]:
         raise XsurveyError(
             f"{name}: with read noise of {noise:.3g} keV, an event threshold of {thresholds.event:.3g} keV "
             "cannot tell X-rays from noise; check --gain, --dark and --event-threshold"
         )
-    readout, groups = Readout(pedestal, kev, noise, thresholds), group_frames(stacks, layout)
+    reach = thresholds.island // 2 if pulse_heights else 0
+    readout, groups = Readout(camera, thresholds, (reach, reach)), group_frames(stacks)
     parts = [scratch / f"pixels-{number}" for number in range(len(groups))]
     results = yield Stage("threshold", [
-        Task(THRESHOLD, (runs, readout, part), sum(run.stop - run.start for run in runs), ["pedestal/0"])
+        Task(THRESHOLD, (runs, readout, pedestal, part), sum(run.stop - run.start for run in runs), ["pedestal/0"])
         for runs, part in zip(groups, parts, strict=True)
     ])  # fmt: skip
     frames, dropped = sum(map(len, stacks)), [frame for result in results for frame in result["dropped"]]
@@ -131,10 +125,51 @@ def take_frames(
     blocks = [Block(position, *block) for position, result in enumerate(results) for block in result["blocks"]]
     notes = {
         "read_noise_kev": noise,
+        "amplifiers": [
+            {
+                "detsec": str(item.detector),
+                "gain": item.gain,
+                "noise_kev": item.noise * item.gain / 1000,
+                "cti": item.cti,
+            }
+            for item in camera.amplifiers
+        ],
+        "common_mode": camera.common_mode,
+        "n_masked_pixels": bias["masked"],
         "n_dropped_frames": len(dropped),
         "dropped_frames": dropped[:LISTED],
         "n_nan_pixels": sum(result["unknown"] for result in results),
     }
-    period = frame_time or FRAME_TIME
-    times, exposure = without_frames(0, frames, dropped) * period, (frames - len(dropped)) * period
+    times = without_frames(0, frames, dropped) * (frame_time or FRAME_TIME)
+    lengths = [len(stack) for stack in stacks]
+    lost = np.bincount(np.searchsorted(np.cumsum(lengths), dropped, "right"), minlength=len(stacks))
+    exposure = float(np.dot(seconds, lengths - lost))
     return Intake(sources, blocks, thresholds, 0, frames, frame_time, times, exposure, made_by="threshold", notes=notes)
+
+
+def _frame_times(stacks: Sequence[FrameStack], given: float | None) -> tuple[float | None, list[float]]:
+    """The seconds from one frame to the next, if anything says; and those for which each stack's are exposed."""
+    if given:
+        return given, [given] * len(stacks)
+    period, stated = agreed(stacks, "frame_time"), [stack.declared.exposure for stack in stacks]
+    if period:
+        return period, [min(seconds or period, period) for seconds in stated]
+    if not any(stated):
+        return None, [FRAME_TIME] * len(stacks)
+    if not all(stated):
+        raise XsurveyError(f"{stacks[stated.index(None)].name}: has no EXPTIME, as other frames do; give --frame-time")
+    exposed = [seconds or 0 for seconds in stated]
+    period = (
+        float(np.average(exposed, weights=[len(stack) for stack in stacks])) if len(set(exposed)) > 1 else exposed[0]
+    )
+    if max(exposed) > 1.01 * min(exposed):
+        warn(
+            f"{stacks[0].name}: the frames' EXPTIMEs run from {min(exposed):g} to {max(exposed):g} s; the exposure is "
+            "their sum, but times and light curves take their mean, so filter them apart if those matter"
+        )
+    if doubtful := [stack for stack in stacks if stack.declared.may_be_total]:
+        warn(
+            f"{doubtful[0].name}: its EXPTIME of {doubtful[0].declared.exposure:g} s is taken for each frame's; "
+            "if it is the whole file's, give --frame-time"
+        )
+    return period, exposed

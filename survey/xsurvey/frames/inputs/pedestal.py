@@ -1,103 +1,154 @@
-"""The pedestal and read noise of dense frames, from darks or from the frames themselves."""
+"""Each pixel's value when it holds no charge, and the pixels that are too noisy to have one."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
-from xsurvey.frames.inputs.arrays import FrameStack
-from xsurvey.runtime.job import Done
+from xsurvey.errors import warn
+from xsurvey.frames.detector.amplifiers import Amplifier
+from xsurvey.frames.inputs.levels import MIN_SIDE, flattened, levels, read_noise, sparse_sample
+from xsurvey.frames.inputs.samples import Samples
 
-MOST_SAMPLES, FEWEST_SAMPLES, SAMPLE_PIXELS = 31, 3, 2**25
-RUNNING_MEDIAN = 101
-PROBED_PIXELS = 1000
-
-
-def measure_pedestal(argument: tuple[Sequence[FrameStack], Sequence[FrameStack], bool, Path]) -> Done:
-    """Saves the pedestal; gives the noise. Both are in the frames' units."""
-    stacks, darks, calibrated, path = argument
-    frames = _sample(stacks)
-    level = np.nanmedian(sparse_sample(frames))
-    widening = 1.0
-    if darks:
-        pedestal = _median(_sample(darks))
-    elif calibrated and abs(level) <= _noise(frames[0] - level) / 2:
-        pedestal = np.zeros_like(frames[0])
-    elif len(frames) >= FEWEST_SAMPLES:
-        pedestal = _median(frames)
-        # These frames lie closer to their own median than later ones will.
-        widening = np.sqrt((len(frames) + 1.5) / (len(frames) - 1))
-    else:
-        pedestal = _smooth(np.nan_to_num(np.fmin.reduce(frames), nan=level))
-    residuals = frames[:8] - pedestal
-    residuals -= levels(residuals)[:, None, None]
-    np.save(path, pedestal)
-    return Done(float(np.median([_noise(residual) for residual in residuals]) * widening), [path])
+MAX_FRAMES = 256  # which leave a sixteenth of the read noise in the pedestal
+REFERENCE_FRAMES, RUNNING_MEDIAN = 7, 101
+SECOND_LOOK_PIXELS, MAX_SUSPECTS = 2**26, 2**17
+# In units of the read noise: an unlit pixel's range, a dip that noise makes in 0.6% of pixels, and one that it cannot.
+UNLIT, DIP, DEEP = 3.5, 2.5, 5.5
+NOISY_DIPS = 0.03  # the share of dips in a column with 1.35 times the noise
 
 
-def sparse_sample(frames: np.ndarray) -> np.ndarray:
-    """The same scattered pixels of each frame."""
-    flat = frames.reshape(len(frames), -1)
-    if flat.shape[1] <= PROBED_PIXELS:
-        return flat
-    return flat[:, (np.arange(PROBED_PIXELS) * 0.6180339887 % 1 * flat.shape[1]).astype(int)]
+@dataclass(frozen=True)
+class Levelling:
+    """How to take the levels off a frame."""
+
+    amplifiers: Sequence[Amplifier]
+    common_mode: bool
+
+    def __call__(self, residual: np.ndarray) -> np.ndarray:
+        return flattened(residual, self.amplifiers, self.common_mode)
+
+    def noises(self, residuals: Iterable[np.ndarray]) -> np.ndarray:
+        """Of each amplifier."""
+        flat = map(self, residuals)
+        return np.median([[read_noise(item.data.of(frame)) for item in self.amplifiers] for frame in flat], axis=0)
+
+    def with_noise(self, noises: Iterable[float]) -> "Levelling":
+        pairs = zip(self.amplifiers, noises, strict=True)
+        return replace(self, amplifiers=[replace(amplifier, noise=float(noise)) for amplifier, noise in pairs])
+
+    def noise_map(self, shape: tuple[int, ...]) -> np.ndarray:
+        image = np.full(shape, max(amplifier.noise for amplifier in self.amplifiers), np.float32)
+        for amplifier in self.amplifiers:
+            amplifier.data.of(image)[:] = amplifier.noise
+        return image
 
 
-def levels(residuals: np.ndarray) -> np.ndarray:
-    """How far each frame's bias has drifted: the mean of the middle half of some of its pixels."""
-    sample = np.sort(sparse_sample(residuals), axis=1)  # NaNs go last
-    count, position = np.isfinite(sample).sum(axis=1, keepdims=True), np.arange(sample.shape[1])
-    middle = (position >= count // 4) & (position < count - count // 4)
-    mean = np.where(middle, sample, 0).sum(axis=1) / np.maximum(middle.sum(axis=1), 1)
-    # In crowded frames charge reaches into the middle half, but leaves the lower quartile and the median alone.
-    low, median = (np.take_along_axis(sample, count * quarter // 4, axis=1)[:, 0] for quarter in (1, 2))
-    return np.nan_to_num(np.clip(mean, low, 2 * median - low)).astype(np.float32)
+class Tally(NamedTuple):
+    """What some frames did in each pixel, measured from a reference."""
+
+    frames: int
+    mean: np.ndarray  # of the values near the reference
+    dips: np.ndarray  # the share of frames
+    is_deep: np.ndarray  # in any frame
+
+    @classmethod
+    def of(cls, frames: Iterable[np.ndarray], reference: np.ndarray, levelling: Levelling) -> "Tally":
+        noise = levelling.noise_map(reference.shape)
+        total, lowest = np.zeros((2, *reference.shape), np.float32)
+        near, dips = np.zeros((2, *reference.shape), np.uint16)
+        count, unlit, dip = 0, UNLIT * noise, -DIP * noise
+        for frame in frames:
+            residual = levelling(frame - reference)
+            is_near = np.abs(residual) <= unlit
+            total += np.where(is_near, residual, 0)
+            near += is_near
+            dips += residual < dip
+            np.fmin(lowest, residual, out=lowest)
+            count += 1
+        return cls(count, total / np.maximum(near, 1), dips / np.float32(count), lowest < -DEEP * noise)
+
+    def noisy_lines(self, amplifiers: Sequence[Amplifier]) -> np.ndarray:
+        """A mask of the columns and rows that dip too often along most of their length, as no source makes them."""
+        mask = np.zeros(self.dips.shape, bool)
+        for amplifier in amplifiers:
+            dips, noisy = amplifier.data.of(self.dips), amplifier.data.of(mask)
+            for lines, marks in ((dips, noisy), (dips.T, noisy.T)):
+                if amplifier.noise and len(lines) >= MIN_SIDE:
+                    quarters = np.sort([part.mean(axis=0) for part in np.array_split(lines, 4)], axis=0)
+                    marks[:, quarters[1] > NOISY_DIPS + 5 * np.sqrt(0.008 / (self.frames * len(lines) / 4))] = True
+        return mask
 
 
-def ceiling(stored: np.ndarray) -> float:
-    return np.iinfo(stored.dtype).max if stored.dtype.kind in "iu" else np.inf
+def pedestal_of(samples: Samples, levelling: Levelling, count: int) -> tuple[np.ndarray, int]:
+    """The mean of each pixel's unlit values in up to `count` frames, NaN where it is noisy; and the frames used."""
+    frames = samples.few(REFERENCE_FRAMES)
+    reference = _median([levelling(frame - frames[0]) for frame in frames]) + np.nan_to_num(frames[0])
+    # A pixel that is unknown in the first frame may be known in the others.
+    unknown = np.isnan(reference)
+    reference[unknown] = _median([frame[unknown] for frame in frames])
+    if len(frames) < 3:
+        return reference, len(frames)
+    # The scatter between two frames is free of the reference's own errors.
+    noises = levelling.noises(frame - frames[0] for frame in frames[1:4]) / np.sqrt(2)
+    if not samples.is_noisy or not noises.all():
+        return reference, len(frames)
+    levelling = levelling.with_noise(noises * np.sqrt(1 + 1.5 / len(frames)))
+    tally = Tally.of(samples.many(count), reference, levelling)
+    pedestal, noisy = reference + tally.mean, tally.noisy_lines(levelling.amplifiers)
+    suspects = tuple(axis[:MAX_SUSPECTS] for axis in np.nonzero(tally.is_deep & ~noisy))
+    if len(suspects[0]):
+        again = samples.many(min(max(SECOND_LOOK_PIXELS // samples.area, count), MAX_FRAMES))
+        values = np.stack([levelling(frame - reference)[suspects] for frame in again], axis=1)
+        floor, share = _lowest_cluster(values, levelling.noise_map(reference.shape)[suspects][:, None])
+        pedestal[suspects] = reference[suspects] + floor
+        if values.shape[1] > REFERENCE_FRAMES:  # in fewer, events fall on one another by chance
+            _check_source(samples, suspects, share * values.shape[1])
+    pedestal[noisy] = np.nan
+    return pedestal, tally.frames
 
 
-def is_blank(stack: FrameStack, stored: np.ndarray) -> np.ndarray | bool:
-    return stack.blank is not None and stored == stack.blank
+def _median(frames: Sequence[np.ndarray]) -> np.ndarray:
+    """For each pixel, of the values that are known."""
+    ordered = np.sort(np.stack(frames, axis=-1))
+    last = np.maximum(np.isfinite(ordered).sum(axis=-1, keepdims=True) - 1, 0)
+    low, high = (np.take_along_axis(ordered, row, axis=-1)[..., 0] for row in (last // 2, (last + 1) // 2))
+    return (low + high) / 2
 
 
-def _sample(stacks: Sequence[FrameStack]) -> np.ndarray:
-    """Frames spread through the run, without blank or saturated ones. Unknown pixels are NaN."""
-    ends, (height, width) = np.cumsum([len(stack) for stack in stacks]), stacks[0].declared.shape or (0, 0)
-    count = min(max(SAMPLE_PIXELS // (height * width), FEWEST_SAMPLES), MOST_SAMPLES, ends[-1])
-    frames, noisy, kept = np.empty((count, height, width), np.float32), [], 0
-    for number in np.linspace(0, ends[-1] - 1, count).round().astype(int):
-        stack = stacks[position := int(np.searchsorted(ends, number, "right"))]
-        start = int(number - ends[position] + len(stack))
-        stored, frame = stack.stored(start, start + 1), frames[kept : kept + 1]
-        frame[:] = stored * np.float32(stack.scale) + np.float32(stack.zero)
-        frame[np.isinf(frame) | is_blank(stack, stored)] = np.nan
-        sample = sparse_sample(frame)
-        if np.isfinite(sample).mean() > 0.5 and (sparse_sample(stored) < ceiling(stored)).mean() > 0.5:
-            noisy.append(np.nanmin(sample) < np.nanmedian(sample))
-            kept += 1
-    if not kept:
-        raise XsurveyError(f"{stacks[0].name}: its frames are saturated or NaN, so they have no pedestal; check them")
-    # Among noisy frames a flat one is blank; but if all are flat, the data are simply free of noise.
-    return frames[:kept] if len(set(noisy)) == 1 else frames[:kept][noisy]
+def _lowest_cluster(values: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the mean of its lowest group of values that agree within the noise, and their share.
+
+    Charge only adds, so that group is the pedestal however bright a source is. A row has none, and gives NaN,
+    if several values lie well below it.
+    """
+    ordered, count = np.sort(values), values.shape[1]
+    reach = 1 if count < 16 else 2
+    is_tight = ordered[:, reach:] - ordered[:, :-reach] < UNLIT * noise
+    centre = np.take_along_axis(ordered, is_tight.argmax(axis=1)[:, None], axis=1)
+    for _ in range(10):
+        near = np.abs(ordered - centre) < 1.8 * noise  # narrow, to keep out the faint fringes of events
+        centre = np.where(near, ordered, 0).sum(axis=1, keepdims=True) / np.maximum(near.sum(axis=1, keepdims=True), 1)
+    is_steady = is_tight.any(axis=1) & ((ordered < centre - DEEP * noise).sum(axis=1) < 2)
+    return np.where(is_steady, centre[:, 0], np.nan), near.mean(axis=1) * is_steady
 
 
-def _median(frames: np.ndarray) -> np.ndarray:
-    """For each pixel, of the values that are known, once each frame's drift is taken off."""
-    drift = levels(sparse_sample(frames) - sparse_sample(frames[:1]))
-    columns, medians = frames.reshape(len(frames), -1).T, []
-    for start in range(0, len(columns), 4096):
-        ordered = np.sort(np.subtract(columns[start : start + 4096], drift - np.median(drift), order="C"))
-        last, row = np.maximum(np.isfinite(ordered).sum(axis=1) - 1, 0), np.arange(len(ordered))
-        # Of just two values, the lower is the less likely to hold an event.
-        medians.append((ordered[row, last // 2] + ordered[row, (last + (len(frames) > 2)) // 2]) / 2)
-    return np.concatenate(medians).reshape(frames.shape[1:])
+def _check_source(samples: Samples, suspects: tuple[np.ndarray, ...], unlit: np.ndarray) -> None:
+    """Noisy pixels come alone or in lines; a patch of pixels that are hardly ever unlit is a source."""
+    y, x = suspects
+    patch = set(zip(y.tolist(), x.tolist(), strict=True))
+    for row, column in zip(y[unlit < 3].tolist(), x[unlit < 3].tolist(), strict=True):
+        if {(row - 1, column), (row + 1, column)} & patch and {(row, column - 1), (row, column + 1)} & patch:
+            warn(
+                f"{samples.stacks[0].name}: the pixels round ({column}, {row}) are lit in nearly every frame, so "
+                "their pedestal is uncertain and some may be left out; give dark frames without the source"
+            )
+            return
 
 
-def _smooth(frame: np.ndarray) -> np.ndarray:
-    """Running medians along rows and columns, which keep the steps between amplifiers."""
+def smooth_pedestal(frames: Sequence[np.ndarray]) -> np.ndarray:
+    """For one or two frames: running medians along rows and columns, which keep the steps between amplifiers."""
     from scipy.ndimage import median_filter
 
     def along_rows(image: np.ndarray) -> np.ndarray:
@@ -110,12 +161,6 @@ def _smooth(frame: np.ndarray) -> np.ndarray:
         rows = along_rows(image)
         return rows + along_rows((image - rows).T).T
 
+    frame = np.nan_to_num(np.fmin.reduce(frames), nan=float(levels(sparse_sample(frames[0]))))
     # Beside a step, one hit tips the median across it; the other order does not cross that step first.
     return np.minimum(both_ways(frame), both_ways(frame.T).T)
-
-
-def _noise(residual: np.ndarray) -> float:
-    """From the pixels below the pedestal, which hold no charge."""
-    values = residual.ravel()[:: residual.size // 50_000 + 1]
-    below = np.minimum(values[np.isfinite(values)], 0)
-    return float(np.sqrt(2 * np.mean(np.maximum(below, 2 * np.quantile(below, 0.05)) ** 2))) if len(below) else 0.0

@@ -132,13 +132,17 @@ def read_share(share: Share, layout: Layout, threshold: float) -> tuple[Pixels, 
             wanted = (
                 (pixels.frame >= share.first) & (pixels.frame <= share.last) & (pixels.energy > np.float32(threshold))
             )
+            if source.mask:
+                wanted[wanted] = ~np.load(source.mask, mmap_mode="r")[pixels.y[wanted], pixels.x[wanted]]
             parts.append(take(pixels, wanted))
             if "time" in source.columns:
-                times.append(source.column("time", rows)[wanted])
+                times.append(source.times(rows)[wanted])
     pixels = join(parts)
     numbers, rank = np.unique(pixels.frame, return_inverse=True)
     keys = layout.keys(rank, pixels.x, pixels.y)
     order = np.argsort(keys, kind="stable")
+    if share.pieces[0][0].is_overlapping:
+        order = order[np.diff(keys[order], prepend=-1) != 0]
     if len(repeats := order[1:][np.diff(keys[order]) == 0]):
         frame, x, y, _ = take(pixels, repeats[0])
         raise XsurveyError(

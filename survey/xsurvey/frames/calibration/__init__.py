@@ -1,0 +1,1 @@
+"""Measures a camera from frames of an X-ray line."""
