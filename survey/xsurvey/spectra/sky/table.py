@@ -20,6 +20,8 @@ from xsurvey.store.provenance import InputFile
 from xsurvey.store.text_file import read_text
 
 COLUMNS = ("pixel", "bin", "rmf", "arf", "exposure", "background")
+HEADER = re.compile(r"""(^|[,;\t])[ "]*(pixel|bin)[ "]*($|[,;\t])""", re.IGNORECASE)
+DECIMAL_COMMA = re.compile(r"(?<=\d),(?!\d{3}\b)")  # one before three digits may mark thousands
 SYNONYMS = {
     **dict.fromkeys(("respfile", "response", "rsp"), "rmf"),
     **dict.fromkeys(("ancrfile", "ancr"), "arf"),
@@ -58,6 +60,7 @@ class Table:
 
 def read_table(path: Path, default: Default, background: Path | None) -> Table:
     lines = [line for line in read_text(path).splitlines() if line.strip(" \t,;") and line.lstrip()[0] != "#"]
+    lines = lines[next((place for place, line in enumerate(lines) if HEADER.search(line)), 0) :]  # below any title
     separator = max(",;\t", key=lines[0].count) if lines else ","
     try:
         header, *cells = list(csv.reader(lines, delimiter=separator, skipinitialspace=True)) or [[]]
@@ -119,6 +122,6 @@ def _named(table: Path, name: str) -> Path | None:
 
 def _seconds(path: Path, row: dict[str, str]) -> float:
     try:
-        return check_exposure(float(row["exposure"]), path) if "exposure" in row else np.nan
+        return check_exposure(float(DECIMAL_COMMA.sub(".", row["exposure"])), path) if "exposure" in row else np.nan
     except ValueError:
         raise XsurveyError(f"{path}: {row['exposure']!r} is not an exposure; write seconds, as in 73817.0") from None
