@@ -86,3 +86,12 @@ def test_a_faint_calorimeters_filtered_pixels_have_no_area(binned, tmp_path, rng
     tables = [good_times([(0, 1000)]), region_table(("DETX", "DETY"), ["BOX"], [3.5], [4], [(6, 5)])]
     path = observed.write_resolve(tmp_path / "a.evt", observed.resolve_events(counts, rng), gti=tables, **subspace)
     assert binned(path)[1]["pixels"] == 29  # pixel 27 is screened
+
+
+def test_a_hole_in_a_faint_cube_has_no_area(binned, tmp_path):
+    cube = np.zeros((toy.CHANNELS, 8, 8), "i2")
+    cube[500] = 1
+    cube[:, 3:5, 3:5] = 0
+    header = {"EXPOSURE": 1.0, "LTM1_1": 0.5, "LTM2_2": 0.5, "LTV1": 0.25, "LTV2": 0.25, "DSTYP1": "sky"}
+    fits.writeto(tmp_path / "a.fits", cube, fits.Header(header | {"DSVAL1": "Field()&!Box(8.5,8.5,4,4)"}))
+    assert binned(tmp_path / "a.fits", min_counts=60)[1]["pixels"] == 60

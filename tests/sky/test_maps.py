@@ -106,3 +106,16 @@ def test_a_run_file_takes_lists_of_pixels(resolve, toy_rmf, tmp_path):
         f'rmf = "{toy_rmf}"\nregions = [[0, 17], [1, 2, 3]]\ndrop_pixels = [3]\n'
     )
     assert xsurvey.run_survey(tmp_path / "survey.toml")["a/spectra"]["pixels"] == 4
+
+
+@pytest.mark.filterwarnings("ignore::xsurvey.errors.XsurveyWarning")
+def test_an_energy_filter_is_as_good_as_a_band(field, tmp_path):
+    folder, options, _ = field
+    with fits.open(folder / "a.evt") as hdus:
+        hdus[1].data = hdus[1].data[hdus[1].data["PI"] >= 500]
+        hdus[1].header.update(DSTYP1="PI", DSVAL1="500:1999")
+        hdus.writeto(tmp_path / "a.evt")
+    filtered = xsurvey.map_spectra(tmp_path / "a.evt", tmp_path / "a.zarr", **options)
+    banded = xsurvey.map_spectra(folder / "a.evt", tmp_path / "b.zarr", band=(5, 8), **options)
+    for name in ("kT", "norm"):
+        assert np.abs((filtered[name] - banded[name]) / banded[f"{name}_err"]).max() < 0.05

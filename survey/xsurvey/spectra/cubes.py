@@ -1,24 +1,43 @@
 """Count cubes, (y, x, channel), in FITS images and Zarr stores."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from xsurvey.errors import XsurveyError
+import numpy as np
+
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.runtime.partitions import whole
 from xsurvey.spectra import ogip
 from xsurvey.spectra.settings import check_exposure
-from xsurvey.spectra.sky.field import celestial, pixel_area, wcs_text
-from xsurvey.spectra.sky.headers import barycentric_velocity, keywords_of, pointing
+from xsurvey.spectra.sky.field import celestial, pixel_area, sky_axes, wcs_text
+from xsurvey.spectra.sky.headers import Keywords, barycentric_velocity, keywords_of, pointing
 from xsurvey.spectra.sky.physical import PhysicalGrid
+from xsurvey.spectra.spectral_axis import SpectralAxis, fits_spectral_axis, is_spectral, spectral_axis
 from xsurvey.spectra.stack import Stack
 from xsurvey.store.fitsfile import FitsArray
+from xsurvey.store.keywords import NO_UNIT, comment_factor, number, text
 from xsurvey.store.zarr_input import ZarrArray, dimension_names
 
-COUNT_UNITS = ("", "1", "count", "counts", "ct", "cts", "photon", "photons", "ph")
+_CELL = r"(pix(el)?|voxel|bin|chan(nel)?)"
+COUNT_UNIT = re.compile(rf"(counts?|cn?ts?|photons?|ph|events?)( ?/ ?{_CELL}|[ .*]{_CELL}(\*\*|\^)?\(?-1\)?)*")
 
 # Takes the RMF and ARF that a file names; gives the number of channels of the response that will be used.
 ChannelCount = Callable[[Path | None, Path | None], int]
+
+
+@dataclass(frozen=True)
+class StoredCube:
+    """With its axes in the file's order."""
+
+    path: Path
+    values: FitsArray | ZarrArray
+    chunk: tuple[int, ...]
+    keywords: Keywords
+    axis: SpectralAxis
+    order: tuple[int, ...] | None  # the places of y, x and the channels, where the file says
 
 
 def read_fits_cube(
@@ -26,9 +45,18 @@ def read_fits_cube(
 ) -> Stack:
     if "ZIMAGE" in hdu.header or hasattr(hdu, "compressed_data"):
         raise XsurveyError(f"{path}: is a tile-compressed image; unpack it with funpack")
+    if sum(other.is_image and other.shape == hdu.shape for other in hdus) > 1:
+        warn(f"{path}: holds several cubes, and the first is taken as the counts; if it is not, save those alone")
     with ogip.reading(path, "cube"):
         keywords = keywords_of(hdus, hdu) | {"WCS": wcs_text(celestial(hdu.header))}
-    return _stack(path, FitsArray.of_image(plain, hdu), (1, 1, 1), keywords, exposure, count, barycentric)
+        for key in ("EXPOSURE", "LIVETIME"):
+            if (seconds := number(keywords, key)) is not None:
+                keywords[key] = seconds * comment_factor(hdu.header if key in hdu.header else hdus[0].header, key, "s")
+        place, axis = fits_spectral_axis(hdus, hdu, keywords)
+        if place is None and sky_axes(hdu.header) == [1, 2] and hdu.shape[2] in hdu.shape[:2]:
+            place = 0  # the lengths cannot tell
+        cube = StoredCube(path, FitsArray.of_image(plain, hdu), (1, 1, 1), keywords, axis, _order(place))
+        return _stack(cube, exposure, count, barycentric)
 
 
 def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount, barycentric: bool = False) -> Stack:
@@ -47,56 +75,89 @@ def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount, bary
     name = "counts" if "counts" in cubes else next(iter(cubes))
     array = cubes[name]
     keywords = {key.upper(): value for key, value in {**root.attrs, **array.attrs}.items()}
-    cube = ZarrArray.of(path / name, array)
-    places = {name: axis for axis, name in enumerate(dimension_names(array))}
-    if named := {"y", "x"} <= places.keys():
-        cube = cube.transpose(places["y"], places["x"], 3 - places["y"] - places["x"])
+    keywords = {"BUNIT": keywords.get("UNITS"), **keywords}
     if not isinstance(keywords.get("WCS", ""), str):
         raise XsurveyError(f"{path}: its wcs attribute is not text; store WCS.to_header_string() there")
-    chunk = tuple(array.chunks[axis] for axis in cube.axes)
-    keywords = {"BUNIT": keywords.get("UNITS"), **keywords}
-    return _stack(path, cube, chunk, keywords, exposure, None if named else count, barycentric)
-
-
-def _stack(
-    path: Path,
-    cube: FitsArray | ZarrArray,
-    chunk: tuple[int, ...],
-    keywords: Mapping[str, Any],
-    exposure: float | None,
-    count: ChannelCount | None,
-    barycentric: bool,
-) -> Stack:
-    """`count` is None where the axes are known."""
-    unit = str(keywords.get("BUNIT") or "").strip()
-    if unit.lower().removesuffix("/pixel") not in COUNT_UNITS:
-        raise XsurveyError(f"{path}: its unit is {unit!r}; the C-statistic needs a cube of raw counts")
-    if 0 in cube.shape:
-        raise XsurveyError(f"{path}: holds no spectra; check that it is the right file")
-    seconds = keywords.get("EXPOSURE", exposure)
-    if not isinstance(seconds, int | float):
-        raise XsurveyError(f"{path}: has no EXPOSURE; give it with --exposure, in seconds")
-    rmf, arf, background = (ogip.named_file(path, keywords.get(key)) for key in ogip.LINKS)
-    has_channels_first = isinstance(cube, FitsArray)
-    if count and cube.shape[0] == count(rmf, arf) != cube.shape[2]:  # energy as the third FITS axis, as DS9 likes it
-        cube, chunk, has_channels_first = cube.transpose(1, 2, 0), chunk[1:], False
     with ogip.reading(path, "cube"):
-        region, area = whole(cube.shape[:2]), pixel_area(celestial(keywords.get("WCS")))
-        physical_grid = PhysicalGrid.of_cube(keywords, has_channels_first)
+        for key in ("_FILLVALUE", "MISSING_VALUE", "BLANK"):  # NaN and negative counts are known as missing anyway
+            if isinstance(value := keywords.get(key), int | float) and value > 0:
+                raise XsurveyError(f"{path}: marks missing counts with {value:g}; write them as NaN or -1")
+        order, axis = _zarr_axes(array, arrays, keywords)
+        cube = StoredCube(path, ZarrArray.of(path / name, array), array.chunks, keywords, axis, order)
+        return _stack(cube, exposure, count, barycentric)
+
+
+def _zarr_axes(cube: Any, arrays: dict[str, Any], keywords: Keywords) -> tuple[tuple[int, ...] | None, SpectralAxis]:
+    """From the dimensions' names, and the spectral one's coordinate."""
+    names = dimension_names(cube)
+    if {"y", "x"} <= {*names}:
+        order = names.index("y"), names.index("x"), 3 - names.index("y") - names.index("x")
+    elif len(places := [place for place, name in enumerate(names) if is_spectral(name, "")]) == 1:
+        order = _order(places[0])
+    else:
+        return None, spectral_axis(keywords)
+    for name, array in arrays.items():
+        if name.lower() == names[order[2]] and array.shape == (cube.shape[order[2]],) and array.dtype.kind in "iuf":
+            unit = text(array.attrs, "units") or text(array.attrs, "unit")
+            return order, spectral_axis(keywords, name, unit, np.array(array[:], float))
+    return order, spectral_axis(keywords)
+
+
+def _order(spectral: int | None) -> Any:
+    return None if spectral is None else (*(place for place in range(3) if place != spectral), spectral)
+
+
+def _order_by_length(cube: StoredCube, channels: int) -> tuple[int, ...]:
+    first, _, last = cube.values.shape
+    if first == channels == last:
+        warn(
+            f"{cube.path}: its first and last axes both fit the response, and it is read as (y, x, channel); name them"
+        )
+    return _order(0 if first == channels != last else 2)  # energy as the third FITS axis is how DS9 likes it
+
+
+def _stack(cube: StoredCube, exposure: float | None, count: ChannelCount, barycentric: bool) -> Stack:
+    path, keywords = cube.path, cube.keywords
+    _check_counts(cube)
+    if (seconds := number(keywords, "EXPOSURE")) is None and (
+        seconds := exposure or number(keywords, "LIVETIME")
+    ) is None:
+        raise XsurveyError(f"{path}: has no EXPOSURE; give it with --exposure, in seconds")
+    area_scale, back_scale = number(keywords, "AREASCAL", 1.0), number(keywords, "BACKSCAL")
+    if area_scale <= 0 or (back_scale or 0) < 0:
+        raise XsurveyError(f"{path}: its AREASCAL or BACKSCAL is not positive; correct it, or leave it out")
+    rmf, arf, background = (ogip.named_file(path, keywords.get(key)) for key in ogip.LINKS)
+    order = cube.order or _order_by_length(cube, count(rmf, arf))
+    values = cube.values.transpose(*order)
     return Stack(
-        path,
-        region,
-        cube,
-        check_exposure(seconds, path),
-        rmf,
-        arf,
-        chunk[:2],
-        area_scale=float(keywords.get("AREASCAL", 1)),
+        path=path,
+        region=whole(values.shape[:2]),
+        values=values,
+        exposure=check_exposure(seconds, path),
+        rmf=rmf,
+        arf=arf,
+        chunk=tuple(cube.chunk[place] for place in order[:2]),
+        numbering=cube.axis,
+        area_scale=area_scale,
         background=background,
-        back_scale=float(keywords.get("BACKSCAL", 1)),
-        sky_area=area,
+        back_scale=back_scale,
+        correction=ogip.named_file(path, keywords.get("CORRFILE")) if number(keywords, "CORRSCAL") else None,
+        sky_area=pixel_area(celestial(keywords.get("WCS"))),
         barycentric=barycentric_velocity(keywords) if barycentric else None,
-        physical_grid=physical_grid,
+        physical_grid=PhysicalGrid.of_cube(keywords, isinstance(values, FitsArray) and order[2] == 2),
         wcs=keywords.get("WCS"),
         pointing=pointing(keywords),
+        labels=ogip.labels(keywords),
     )
+
+
+def _check_counts(cube: StoredCube) -> None:
+    unit = text(cube.keywords, "BUNIT")
+    if unit.lower() not in NO_UNIT and not COUNT_UNIT.fullmatch(unit.lower()):
+        raise XsurveyError(f"{cube.path}: its unit is {unit!r}; the C-statistic needs a cube of raw counts")
+    if text(cube.keywords, "HDUCLAS2").upper() == "NET":
+        raise XsurveyError(
+            f"{cube.path}: has had its background subtracted; the C-statistic needs a cube of raw counts"
+        )
+    if 0 in cube.values.shape:
+        raise XsurveyError(f"{cube.path}: holds no spectra; check that it is the right file")

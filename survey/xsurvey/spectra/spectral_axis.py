@@ -131,7 +131,6 @@ def fits_spectral_axis(hdus: Any, hdu: Any, keywords: Keywords) -> tuple[int | N
             if (values := axis_values(header, 3 - place, hdu.shape[place], version)) is not None:
                 found = spectral_axis(keywords, *names[place], values)
     for table in ogip.extensions(hdus, "EBOUNDS")[:1]:
-        ends = [table.data[name] * unit_factor(table.columns[name].unit, "keV", name) for name in ("E_MIN", "E_MAX")]
         if len(table.data) in (hdu.shape if place is None else [hdu.shape[place]]):
-            found = spectral_axis(keywords, "ENERGY", "keV", np.mean(ends, axis=0, dtype=float))
+            found = spectral_axis(keywords, "ENERGY", "keV", ogip.energy_bins(table, "E_MIN", "E_MAX").mean(axis=1))
     return place, found

@@ -12,6 +12,7 @@ from xsurvey.runtime.partitions import Box, extent
 from xsurvey.spectra.band import Flaw
 from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.sky.physical import PhysicalGrid
+from xsurvey.spectra.spectral_axis import SpectralAxis
 
 GOOD_QUALITY = (0, 2)  # grouping tools put 2 on a last group that is not full
 
@@ -82,7 +83,7 @@ class Stack:
     rmf: Path | None
     arf: Path | None
     chunk: tuple[int, ...]  # spectra that are cheapest read together
-    numbering: Numbering = Numbering()  # noqa: RUF009
+    numbering: Numbering | SpectralAxis = Numbering()  # noqa: RUF009
     area_scale: Sliceable | float = 1.0
     quality: Sliceable | float = 0.0
     is_rate: bool = False

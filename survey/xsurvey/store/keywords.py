@@ -79,7 +79,7 @@ def comment_factor(header: Any, key: str, wanted: str) -> float:
 @cache
 def unit_factor(unit: str | None, wanted: str, name: str) -> float:
     """What turns values of `name`, in the file's `unit`, into `wanted`; 1 if the file states no unit."""
-    if (unit or "").strip().lower() in NO_UNIT:
+    if str(unit or "").strip().lower() in NO_UNIT:
         return 1.0
     spelled = re.sub("[a-z]+", lambda word: UNIT_SPELLINGS.get(word[0], word[0]), str(unit).strip(" []").lower())
     if re.sub(r"\*\*|\^", "", spelled) == wanted:  # astropy's parser takes a while to load

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra import ogip
+from xsurvey.spectra.pha import spectrum_tables
 from xsurvey.spectra.sky.events import EventFile
 from xsurvey.spectra.sky.headers import keywords_of
 from xsurvey.spectra.sky.missions import CALORIMETER_BACK_SCALE, CALORIMETER_PIXELS, Mission, mission_of
@@ -47,7 +48,10 @@ def background_factor(backgrounds: Iterable[Path], mission: Mission | None) -> f
 
 def _factor(path: Path, mission: Mission | None) -> float:
     with open_fits(path) as hdus, ogip.reading(path, "background spectrum"):
-        keywords = keywords_of(hdus, hdus["SPECTRUM"])
+        sources, marked = spectrum_tables(hdus)
+        if not marked + sources:
+            raise ValueError("it has no SPECTRUM extension")
+        keywords = keywords_of(hdus, (marked + sources)[0])
         back_scale = number(keywords, "BACKSCAL")
         drawn_in = {one.columns for one in region_filters(read_subspace(keywords))}
     named = mission_of(keywords)

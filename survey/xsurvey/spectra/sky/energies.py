@@ -131,7 +131,7 @@ def _by_pi(channels: Channels, edges: np.ndarray) -> Finder:
 def _energy_offsets(energies: np.ndarray, places: np.ndarray, channels: Channels) -> tuple[np.ndarray, np.ndarray]:
     """How far energies lie from the middles of their channels: in channels, and as a share of the energy."""
     known = (places >= 0) & np.isfinite(energies)
-    bins = channels.bins[np.argsort(channels.numbers)][places[known]]
+    bins = channels.bins[places[known]]
     offsets = energies[known] - bins.mean(axis=1)
     return offsets / np.diff(bins)[:, 0].clip(1e-9), offsets / bins.mean(axis=1).clip(1e-9)
 
@@ -179,7 +179,7 @@ def whole_channels(file: EventFile, channels: Channels, finder: Finder) -> np.nd
     for one in file.filters(file.channel_column):
         whole &= one.holds(low, high)
     if file.channel_column != "ENERGY":
-        ends = _inside(channels.bins[np.argsort(channels.numbers)].T.astype(float)) / file.kev_per_energy
+        ends = _inside(channels.bins.T.astype(float)) / file.kev_per_energy
         for one in file.filters("ENERGY"):
             whole &= one.holds(*ends)
     return whole

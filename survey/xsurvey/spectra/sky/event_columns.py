@@ -103,7 +103,7 @@ def column(plain: Path, hdu: Any, name: str, keywords: Keywords, role: str) -> F
         factor = unit_factor(unit, "deg", name)
     elif role == "ENERGY":
         factor = kev_per_energy(keywords) or 1e-3
-    return replace(array, scale=array.scale * factor, zero=array.zero * factor)
+    return array.times(factor)
 
 
 def is_whole(array: FitsArray) -> bool:

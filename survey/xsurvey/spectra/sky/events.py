@@ -185,7 +185,9 @@ def read_events(path: Path, options: SkyOptions, exposure: float | None, scratch
         times = read_good_times(
             path, hdus, clock, subspace=subspace, has_chips="chip" in roles, has_modules=has_modules, exposure=exposure
         )
-        cutout = read_cutout(path, hdus, subspace, mission, has_exposure_map=bool(options.vignetting))
+        cutout = read_cutout(
+            path, hdus, subspace, is_numbered=mission.kind != "imager", has_exposure_map=bool(options.vignetting)
+        )
         kev_per_unit = event_columns.kev_per_channel_unit(roles["channel"], keywords)
     if mission.kind != "imager":
         options.refuse(["pixel_size"], path, "is mapped on its detector's own pixels, which --min-counts joins")

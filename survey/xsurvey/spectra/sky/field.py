@@ -81,6 +81,8 @@ def celestial(header: Any) -> "WCS | None":
     with warnings.catch_warnings(action="ignore"):
         if isinstance(header, str):
             header = Header.fromstring(header, "\n" if "\n" in header else "")
+        if not sky_axes(header):
+            return None
         try:
             sky = WCS(_for_wcslib(header)).celestial
         except WcsError as error:  # whose earlier lines name a place in wcslib's source
@@ -92,7 +94,7 @@ def _for_wcslib(header: Any) -> Any:
     """Without the other axes, which need not be standard. wcslib would take a quoted or missing number as 0 or 1."""
     header, axes = header.copy(), sky_axes(header)
     for key in filter(WCS_NUMBERS.fullmatch, set(header)):
-        if axes and (value := number(header, key)) is not None:
+        if (value := number(header, key)) is not None:
             header[key] = value
     if not has_known_frame(header):  # so that EQUINOX decides, as the standard has it
         for key in FRAME_KEYWORDS:

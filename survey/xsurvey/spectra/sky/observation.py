@@ -18,6 +18,7 @@ from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.inputs import Source, read_inputs, read_stacks
 from xsurvey.spectra.responses import Responses
 from xsurvey.spectra.sky import back_scale, headers
+from xsurvey.spectra.sky.cutout import cube_cutout
 from xsurvey.spectra.sky.events import Block, EventFile, is_event_file, read_events
 from xsurvey.spectra.sky.field import MAX_PIXELS
 from xsurvey.spectra.sky.images import read_bin_map
@@ -69,9 +70,10 @@ class Observation:
 
         channels, in_band = self.channels, np.zeros(len(self.channels.numbers), bool)
         in_band[channels.in_band(band)] = True
-        bins = channels.bins[np.argsort(channels.numbers)]
+        bins = channels.bins
         if self.cube:
-            return [CubeReader(self.cube, in_band)], np.zeros_like(in_band)
+            cutout = cube_cutout(self.cube, has_exposure_map=bool(self.options.vignetting))
+            return [CubeReader.of(self.cube, channels, np.flatnonzero(in_band), cutout)], np.zeros_like(in_band)
         finders = [channel_finder(file, channels) for file in self.events]
         usable = in_band
         for file, finder in zip(self.events, finders, strict=True):
@@ -146,7 +148,8 @@ def read_sky(
         raise XsurveyError(f"{path}: has more than the limit of {MAX_PIXELS:,} pixels; split the cube")
     table = _table(path, options, responses, cube.rmf, cube.arf, backgrounds.in_place_of(cube.background))
     _background_factor(table, backgrounds, None)
-    cube.columns(channels := _channels(table, responses), np.zeros(1, int))  # refuses another response's channels
+    backgrounds.check_correction(cube)
+    channels = _channels(table, responses)
     return [], Observation(path, [], cube, options, table, channels, cube.pointing, cube.barycentric)
 
 

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from xsurvey.runtime.partitions import Box, extent, grown, tiles
+from xsurvey.spectra.channels import Channels
 from xsurvey.spectra.sky.counting import SavedTally, Tally
+from xsurvey.spectra.sky.cutout import seen_through
 from xsurvey.spectra.sky.field import Field, celestial, footprint
+from xsurvey.spectra.sky.regions.region import Region
+from xsurvey.spectra.spectral_axis import SpectralAxis
 from xsurvey.spectra.stack import Stack
 
 VALUES_PER_TASK = 2**25
@@ -16,7 +20,17 @@ VALUES_PER_TASK = 2**25
 @dataclass(frozen=True)
 class CubeReader:
     stack: Stack
-    in_band: np.ndarray  # for each channel
+    in_band: np.ndarray  # for each plane
+    planes: np.ndarray  # of each channel, or -1
+    cutout: Region | None
+
+    @classmethod
+    def of(cls, stack: Stack, channels: Channels, chosen: np.ndarray, cutout: Region | None) -> "CubeReader":
+        """Refuses a cube that lacks one of the response's `chosen` channels."""
+        assert isinstance(stack.numbering, SpectralAxis)
+        in_band = np.zeros(stack.values.shape[-1], bool)
+        in_band[stack.columns(channels, chosen)] = True
+        return cls(stack, in_band, stack.numbering.planes(stack.path, len(in_band), channels), cutout)
 
     def parts(self) -> list[Box]:
         shape, pixels = extent(self.stack.region), max(VALUES_PER_TASK // len(self.in_band), 1)
@@ -42,8 +56,10 @@ class CubeReader:
         sums = np.zeros((len(present), spectra.shape[1]))
         for pixel in np.flatnonzero(own >= 0):
             sums[present.searchsorted(own.flat[pixel])] += spectra[pixel]
+        if not np.array_equal(self.planes, np.arange(spectra.shape[1])):
+            sums = np.where(self.planes >= 0, sums[:, self.planes], 0)
         rows, channels = np.nonzero(sums)
-        return present[rows].astype(np.int64) * spectra.shape[1] + channels, sums[rows, channels]
+        return present[rows].astype(np.int64) * len(self.planes) + channels, sums[rows, channels]
 
     @staticmethod
     def field(readers: Sequence["CubeReader"], tallies: Sequence[list[SavedTally]]) -> Field:
@@ -53,4 +69,7 @@ class CubeReader:
             counts[box] = tally["counts"]
         inside = footprint(np.nan_to_num(counts)) & np.isfinite(counts)
         placement = {"wcs": celestial(stack.wcs), "stated_grid": stack.physical_grid}
-        return Field.of_grid(inside, counts, stack.exposure, back_scale=stack.back_scale, **placement)  # type: ignore[arg-type]
+        back_scale = 1.0 if stack.back_scale is None else stack.back_scale
+        field = Field.of_grid(inside, counts, stack.exposure, back_scale=back_scale, **placement)  # type: ignore[arg-type]
+        cutout = readers[0].cutout
+        return field.only(seen_through(cutout, field, field.counts)) if cutout else field
