@@ -24,6 +24,8 @@ SAMPLE = [
     "tests/runtime/test_run_file.py",
     "tests/runtime/test_workers.py",
     "tests/results",
+    "tests/spectra/test_options.py",
+    "tests/spectra/test_networks.py::test_training_resumes_to_the_same_weights",
 ]
 
 
