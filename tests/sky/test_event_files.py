@@ -70,7 +70,8 @@ def test_real_mos_events(binned, shared, tmp_path, name):
     path, responses = shared / f"xmm/{name}.evt.gz", shared / f"xmm/other_obs_{name[-4:]}"
     centre = SkyCoord(149.592, -11.064, unit="deg")
     (tmp_path / "a.reg").write_text('fk5\ncircle(149.592,-11.064,90")\n')
-    maps, bins = binned(path, rmf=f"{responses}.rmf.gz", arf=f"{responses}.arf.gz", regions=tmp_path / "a.reg")
+    options = {"rmf": f"{responses}.rmf.gz", "arf": f"{responses}.arf.gz", "freeze": {"velocity": 0}}
+    maps, bins = binned(path, regions=tmp_path / "a.reg", **options)
 
     with fits.open(path) as hdus:
         events, header = hdus["EVENTS"].data.copy(), hdus["EVENTS"].header
