@@ -17,7 +17,10 @@ Nucleus = Annotated[
 Z0 = Annotated[float | None, Option(help="The source's redshift, from which bulk velocities are counted.")]
 Errors = Annotated[str, Option(metavar="covariance|profile", help="Profile intervals are where cstat rises by 1.")]
 NoFit = Annotated[bool, Option("--no-fit", help="Make a quick-look map from the network alone.")]
-Background = Annotated[Path | None, Option(help="OGIP background spectrum. FILE{3} is a row. Default: BACKFILE.")]
+Background = Annotated[
+    Path | None,
+    Option(help="OGIP background spectrum (FILE{3} is a row), or a store of closed frames. Default: BACKFILE."),
+]
 BackgroundTemplate = Annotated[
     Path | None, Option(help="Table of energy and counts/s/keV/arcmin^2, folded without the ARF.")
 ]

@@ -53,13 +53,19 @@ def plot(
 
 def export(
     store: Store,
-    output: Annotated[Path, Option("--output", "-o", help="A .fits file; .ecsv for a table; .pha with --bin.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .fits file; .ecsv for a table; .pha for a spectrum.")],
     bin: Annotated[int | None, Option(metavar="N", help="Write this bin's spectrum, with an XSPEC script.")] = None,
     max_loss: MaxLoss = None,
+    rmf: Annotated[Path | None, Option(help="For events: its channels are those of PI. Default: 10 eV each.")] = None,
+    arf: Annotated[Path | None, Option(help="For the spectrum of events, which names it.")] = None,
+    background: Annotated[Path | None, Option(help="For the spectrum of events: a store of closed frames.")] = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Write maps, a table of fits, one bin's spectrum or the kept events for DS9, HEASoft and XSPEC."""
     from xsurvey.results.export import export_store
 
-    for path, note in export_store(store, output, bin=bin, max_loss=max_loss, overwrite=overwrite).items():
+    written = export_store(
+        store, output, bin=bin, max_loss=max_loss, rmf=rmf, arf=arf, background=background, overwrite=overwrite
+    )
+    for path, note in written.items():
         print(f"{path}: {note}")

@@ -24,6 +24,9 @@ Grades = Annotated[str | None, Option(metavar="LIST", help="Event grades to keep
 DropPixels = Annotated[
     str | None, Option(metavar="LIST", help="Detector pixels to leave out, or 'none'. Default: 27 for Resolve.")
 ]
+MaxLoss = Annotated[
+    float | None, Option(metavar="F", help="For an event store: use the threshold that costs this share of X-rays.")
+]
 Screen = Annotated[bool, Option(help="Apply the instrument's usual cuts to the events.")]
 
 

@@ -16,7 +16,7 @@ app = Typer(no_args_is_help=True, help="Fit, simulate and learn from X-ray spect
 
 @app.command("map")
 def map_command(
-    inputs: Annotated[list[Path], Argument(help="PHA files, one FITS or Zarr cube, or event files of one pointing.")],
+    inputs: Annotated[list[Path], Argument(help="PHA files, a cube, event files of one pointing, or an event store.")],
     output: shared.Output,
     nh: shared.Nh,
     rmf: Annotated[Path | None, Option(help="Redistribution matrix. Default: each input's RESPFILE.")] = None,
@@ -49,6 +49,7 @@ def map_command(
     grades: sky.Grades = None,
     drop_pixels: sky.DropPixels = None,
     screen: sky.Screen = True,
+    max_loss: sky.MaxLoss = None,
     workers: shared.Workers = None,
     cluster: shared.Cluster = None,
     scheduler: shared.Scheduler = None,
@@ -65,7 +66,7 @@ def map_command(
         fit=not no_fit, background=background, background_template=background_template,
         background_area=background_area, source_area=source_area, ignore_background=ignore_background, z0=z0,
         pixel_size=pixel_size, min_counts=min_counts, regions=regions or None, bin_map=bin_map, vignetting=vignetting,
-        responses=responses, grades=grades, drop_pixels=drop_pixels, screen=screen,
+        responses=responses, grades=grades, drop_pixels=drop_pixels, screen=screen, max_loss=max_loss,
     )  # fmt: skip
     summary = run_in_tasks("Fitting", job, workers, cluster, scheduler, scheduler_file, overwrite)
     show_summary(output, summary)

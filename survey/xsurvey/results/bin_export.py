@@ -1,61 +1,20 @@
 """One bin as the files that XSPEC needs to fit it again."""
 
-import shutil
-from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from astropy.io import fits
 
 from xsurvey.errors import XsurveyError
 from xsurvey.results import ogip_files
-from xsurvey.results.fits_output import CREATOR, observed, primary
+from xsurvey.results.bundle import Bundle
+from xsurvey.results.fits_output import observed
 from xsurvey.results.maps import Maps
 from xsurvey.results.xspec_script import PLAIN_NAME, script
 from xsurvey.spectra.band import Band
 from xsurvey.spectra.review import OgipBin, Review
-from xsurvey.store.output import made_by, staged
-from xsurvey.store.provenance import InputFile
 
 MODEL_BACKGROUND = "the fitted background, as if from a very long exposure"
-
-
-class _Bundle:
-    """Files that appear together, named after the spectrum."""
-
-    def __init__(self, maps: Maps, spectrum: Path, overwrite: bool, stack: ExitStack) -> None:
-        self.maps, self.spectrum, self.overwrite, self.stack = maps, spectrum, overwrite, stack
-        self.notes: dict[Path, str] = {}
-
-    def draft(self, ending: str, note: str, is_ours: Callable[[Path], bool] | None = None) -> tuple[str, Path]:
-        path = self.spectrum.with_name(self.spectrum.stem + ending)
-        self.notes[path] = note
-        return path.name, self.stack.enter_context(staged(path, self.overwrite, is_ours or made_by(CREATOR)))
-
-    def write(self, ending: str, note: str, *hdus: Any) -> str:
-        name, draft = self.draft(ending, note)
-        fits.HDUList([primary(self.maps.result), *hdus]).writeto(draft, checksum=True)
-        return name
-
-    def refer(self, path: Path | None, ending: str) -> str:
-        """Responses are large, so one is copied only if XSPEC could not read its path."""
-        if path is None:
-            return "none"
-        folder, path = self.spectrum.parent.resolve(), path.parent.resolve() / path.name
-        link = str(path.relative_to(folder) if path.is_relative_to(folder) else path)
-        if PLAIN_NAME.fullmatch(link):
-            return link
-        ending += ".gz" * (path.suffix == ".gz")
-        name, draft = self.draft(ending, f"a copy of {path}", partial(_are_equal, path))
-        shutil.copyfile(path, draft)
-        return name
-
-
-def _are_equal(one: Path, other: Path) -> bool:
-    return InputFile.at(one).fingerprint == InputFile.at(other).fingerprint
 
 
 def write_bin(maps: Maps, number: int, output: Path, overwrite: bool) -> dict[Path, str]:
@@ -69,7 +28,7 @@ def write_bin(maps: Maps, number: int, output: Path, overwrite: bool) -> dict[Pa
     channels = data.channels
     is_fitted = np.isin(np.arange(len(data.counts)), channels.in_band(Band.of_record(settings)))
     with ExitStack() as stack:
-        files = _Bundle(maps, output, overwrite, stack)
+        files = Bundle(maps.result, output, overwrite, stack)
         links = _responses(files, data) | _background(files, data)
         hdu = ogip_files.spectrum(
             channels,
@@ -97,7 +56,7 @@ def _without_flat_area(data: OgipBin) -> OgipBin:
     return data._replace(arf=arf, area_scale=data.area_scale * factors.max())
 
 
-def _responses(files: _Bundle, data: OgipBin) -> dict[str, str]:
+def _responses(files: Bundle, data: OgipBin) -> dict[str, str]:
     if not isinstance(data.rmf, Path):
         factors = data.arf[1] if isinstance(data.arf, tuple) else np.ones(len(data.rmf.energy_bins))
         hdus = ogip_files.whole_response(data.channels, data.rmf, factors)
@@ -111,7 +70,7 @@ def _responses(files: _Bundle, data: OgipBin) -> dict[str, str]:
     return {"RESPFILE": files.refer(data.rmf, ".rmf"), "ANCRFILE": arf}
 
 
-def _background(files: _Bundle, data: OgipBin) -> dict[str, str]:
+def _background(files: Bundle, data: OgipBin) -> dict[str, str]:
     if data.background is None:
         return {}
     counts, scale = data.background

@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
+from xsurvey.results.event_spectrum import channels_for
 from xsurvey.results.events import Events
 from xsurvey.results.fits_output import observed, opened, plain, primary, provenance
+from xsurvey.spectra.channels import Channels
+from xsurvey.spectra.sky.field import celestial
+from xsurvey.spectra.sky.pulse_heights import PulseHeights
 
+NO_CHANNEL = -1
 # The store's variable, and the FITS column, format and unit that it becomes.
 COLUMNS = [
     ("time", "TIME", "D", "s"),
@@ -19,16 +24,19 @@ COLUMNS = [
     ("x", "X", "I", "pixel"),
     ("y", "Y", "I", "pixel"),
     ("energy", "ENERGY", "E", "keV"),
+    ("pi", "PI", "J", "chan"),
     ("grade", "GRADE", "I", None),
     ("pattern", "PATTERN", "I", None),
     ("p_cosmic", "P_COSMIC", "E", None),
 ]
 
 
-def write_events(events: Events, output: Path, overwrite: bool) -> int:
+def write_events(events: Events, output: Path, *, rmf: Path | None, overwrite: bool) -> int:
     """Returns the number of events."""
+    channels = channels_for(events, rmf)
+    pulse_heights, numbers = PulseHeights.of(events, channels), np.append(np.sort(channels.numbers), NO_CHANNEL)
     with opened(output, overwrite) as file:
-        first, table = primary(events.result), _empty_table(events)
+        first, table = primary(events.result), _empty_table(events, channels)
         row = table.columns.dtype.newbyteorder(">")
         table.header["NAXIS2"] = count = sum(int(block["keep"].sum()) for block in events.blocks())
         first.header.update(_timing(events))
@@ -36,6 +44,7 @@ def write_events(events: Events, output: Path, overwrite: bool) -> int:
         for block in events.blocks("time", "frame", "x", "y", "energy", "grade", "pattern"):
             kept = np.flatnonzero(block.pop("keep"))
             rows, values = np.empty(len(kept), row), {name: column.take(kept) for name, column in block.items()}
+            values["pi"] = numbers[pulse_heights.places(values["energy"], values["row"])]
             for variable, name, *_ in COLUMNS:
                 rows[name] = values[variable] + 1 if name in ("X", "Y") else values[variable]
             file.write(rows.view(np.uint8).data)
@@ -76,7 +85,7 @@ def _filtering(events: Events) -> dict[str, Any]:
     }
 
 
-def _empty_table(events: Events) -> fits.BinTableHDU:
+def _empty_table(events: Events, channels: Channels) -> fits.BinTableHDU:
     table = fits.BinTableHDU.from_columns([fits.Column(*column[1:]) for column in COLUMNS], name="EVENTS")
     table.header.update(HDUCLASS="OGIP", HDUCLAS1="EVENTS", HDUCLAS2="ACCEPTED", LONGSTRN="OGIP 1.0")
     table.header.update(_timing(events) | _filtering(events))
@@ -86,7 +95,26 @@ def _empty_table(events: Events) -> fits.BinTableHDU:
             # X and Y count from 1, so that an image binned from them lies over EFFICIENCY.
             first = int(name in ("X", "Y"))
             table.header.update({f"TLMIN{number}": first, f"TLMAX{number}": sides[variable] - 1 + first})
+    pi, x, y = (table.columns.names.index(name) + 1 for name in ("PI", "X", "Y"))
+    limits = {f"TLMIN{pi}": int(channels.numbers.min()), f"TLMAX{pi}": int(channels.numbers.max())}
+    table.header.update(limits | {f"TNULL{pi}": NO_CHANNEL}, CHANTYPE="PI", DETCHANS=len(channels.numbers))
+    if wcs := celestial(events.attrs.get("wcs")):
+        table.header.update(_column_wcs(wcs, x, y))
     return table
+
+
+def _column_wcs(wcs: Any, x: int, y: int) -> dict[str, Any]:
+    """As steps and a turn, which DS9 and HEASoft read. Only a skewed grid needs a matrix besides."""
+    matrix = wcs.pixel_scale_matrix
+    steps = np.hypot(*matrix) * [np.sign(np.linalg.det(matrix)), 1]
+    turn = np.arctan2(-matrix[0, 1], matrix[1, 1])
+    cards: dict[str, Any] = {"RADESYS": wcs.wcs.radesys} if wcs.wcs.radesys else {}
+    for axis, number in enumerate((x, y)):
+        own = {"TCTYP": wcs.wcs.ctype, "TCRVL": wcs.wcs.crval, "TCRPX": wcs.wcs.crpix, "TCDLT": steps}
+        cards |= {f"{key}{number}": values[axis] for key, values in own.items()} | {f"TCUNI{number}": "deg"}
+    if np.allclose(matrix[:, 0] / steps[0], [np.cos(turn), np.sin(turn)], atol=1e-6):
+        return cards | {f"TCROT{y}": np.degrees(turn)}
+    return cards | {f"TP{(x, y)[i]}_{(x, y)[j]}": matrix[i, j] / steps[i] for i, j in np.ndindex(2, 2)}
 
 
 def _good_times(events: Events) -> fits.BinTableHDU:
@@ -113,6 +141,8 @@ def _efficiency(events: Events) -> list[Any]:
         fits.BinTableHDU.from_columns(columns, name="EFFICIENCY_ENERGY"),
         fits.BinTableHDU.from_columns(spells, name="EFFICIENCY_TIME"),
     ]
+    if wcs := celestial(events.attrs.get("wcs")):
+        hdus[0].header.update(wcs.to_header())
     for hdu in hdus:
         hdu.header.update(_filtering(events), COMMENT="Share of valid X-rays kept. Divide filtered counts by it.")
     return hdus

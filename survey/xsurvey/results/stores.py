@@ -10,13 +10,10 @@ from typing import Any
 import xarray as xr
 
 from xsurvey.errors import XsurveyError
-from xsurvey.store.ledger import Ledger
-from xsurvey.store.workspace import is_finished, is_run_store
-from xsurvey.store.zarr_store import FORMAT_VERSION, is_store, open_store
+from xsurvey.store.finished import open_finished
 
 PathArgument = str | PathLike[str]
 StoreArgument = PathArgument | xr.Dataset
-KINDS = ("maps", "events")
 
 
 @dataclass(frozen=True)
@@ -55,29 +52,12 @@ def open_result(store: StoreArgument) -> Result:
     if source is None:
         raise XsurveyError("this Dataset does not come straight from a store; give the store's path")
     path = Path(source).expanduser()
-    _check_whole(path)
-    data = open_store(path)
-    if data.attrs["xsurvey_format"] > FORMAT_VERSION:
-        raise XsurveyError(f"{path}: was written by a later xsurvey; upgrade this one")
+    data = open_finished(path)
     if isinstance(store, xr.Dataset):
         if any(name not in store or store[name].shape != data[name].shape for name in data.variables):
             raise XsurveyError(f"{path}: this Dataset is only a part of it; give the whole, or its path")
         data = store
     return Result(path, data)
-
-
-def _check_whole(path: Path) -> None:
-    if not path.exists():
-        raise XsurveyError(f"{path}: no such store; check the path")
-    if is_run_store(path) and not is_finished(path):
-        raise XsurveyError(f"{path}: is not finished; rerun the command that makes it, which resumes")
-    if not any(is_store(path, kind) for kind in KINDS):
-        raise XsurveyError(f"{path}: is not a store of results; give one from `spectra map` or `frames filter`")
-    # Zarr would read a lost chunk as blank. Metadata is left out, since users add attributes of their own.
-    ledger = Ledger(path)
-    for names in ledger.damage(ledger.marks().values()).values():
-        if chunks := [name for name in names if not name.endswith("zarr.json")]:
-            raise XsurveyError(f"{path}: {chunks[0]} is damaged or lost; rerun the command that made it, to repair it")
 
 
 def _is_file(value: Any) -> bool:

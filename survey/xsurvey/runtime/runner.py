@@ -40,6 +40,7 @@ class _Run:
 
     def __init__(self, job: Job, overwrite: bool, progress: Progress, stack: ExitStack) -> None:
         self.job, self.progress = job, progress
+        self.unmade: Path | None = None  # an input that an earlier job failed to make
         self.outcome: Outcome | None = None
         self._reported = (0, 0)
         self.tasks: dict[str, Task] = {}
@@ -50,6 +51,8 @@ class _Run:
         self._batches = self._plan(job, overwrite)
 
     def _plan(self, job: Job, overwrite: bool) -> Generator[Calls, None, dict[str, Any]]:
+        if self.unmade:
+            raise XsurveyError(f"{self.unmade}: could not be made; put that right and rerun")
         self.workspace = self._stack.enter_context(closing(Workspace(job.output, job.kind, overwrite)))
         stages, results = job.stages(self.workspace), None
         try:
@@ -177,9 +180,7 @@ def _release(held: list[_Run], by_output: dict[Path, _Run]) -> list[_Run]:
     released = [run for run in held if all(by_output[path].outcome is not None for path in run.job.after)]
     for run in released:
         held.remove(run)
-        for path in run.job.after:
-            if isinstance(by_output[path].outcome, Exception):
-                run.failures[str(path)] = XsurveyError(f"{path}: could not be made; put that right and rerun")
+        run.unmade = next((path for path in run.job.after if isinstance(by_output[path].outcome, Exception)), None)
     return released
 
 

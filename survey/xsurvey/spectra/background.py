@@ -90,7 +90,7 @@ class Backgrounds:
         return self.spectrum
 
     def is_lost(self, named: Path | None) -> bool:
-        return self.follows_headers and named is not None and not ogip.file_and_row(named)[0].is_file()
+        return self.follows_headers and named is not None and not ogip.file_and_row(named)[0].exists()
 
     def check_correction(self, stack: Stack) -> None:
         if stack.correction and not self.ignore:

@@ -15,6 +15,7 @@ from xsurvey.spectra.stack import Numbering, Stack, from_rates, is_good
 from xsurvey.store import keywords
 from xsurvey.store.fitsfile import FitsArray, open_fits
 from xsurvey.store.provenance import InputFile
+from xsurvey.store.zarr_store import attributes_of, read_array
 
 LEAST_TO_SPLIT = 32  # counts; the halves then hold enough that fitting their levels biases nothing
 LINE_DEVIANCE, MOST_LINES = 17.0, 64  # noise reaches that in about one spectrum in five
@@ -45,6 +46,8 @@ class BackgroundFile(NamedTuple):
 @lru_cache(maxsize=4)
 def read_measured(file: InputFile, of_itself: bool = False) -> BackgroundFile:
     """`of_itself` says that the file also holds the source."""
+    if file.path.is_dir():
+        return _read_stored(file.path)
     with open_fits(file.path) as hdus, ogip.reading(file.path, "background spectrum"):
         sources, marked = spectrum_tables(hdus)
         if not marked + sources:
@@ -74,6 +77,15 @@ def read_measured(file: InputFile, of_itself: bool = False) -> BackgroundFile:
         labels = ogip.labels(hdus[0].header, table.header)
         is_marked = bool(sides or (marked and sources))
         return BackgroundFile(spectra, table.numbering(), labels, stated is not None, is_marked)
+
+
+def _read_stored(path: Path) -> BackgroundFile:
+    """The counts of closed frames, as a map's store keeps them."""
+    if "exposure" not in (attributes := attributes_of(path)) or "xsurvey_kind" in attributes:
+        raise XsurveyError(f"{path}: is not a background spectrum; give a PHA file, or closed frames with --background")
+    counts = read_array(path)[None].astype(float)
+    spectra = Measured(counts, np.full_like(counts, attributes["exposure"]), np.ones_like(counts))
+    return BackgroundFile(spectra, Numbering(), labels={}, has_back_scale=True, is_marked=False)
 
 
 def _required(table: PhaTable, name: str) -> FitsArray | float:

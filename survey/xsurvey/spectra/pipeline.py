@@ -58,7 +58,8 @@ def map_spectra(
     Parameters
     ----------
     inputs
-        OGIP PHA files of type I or II, one FITS or Zarr count cube, or event files of one pointing.
+        OGIP PHA files of type I or II, one FITS or Zarr count cube, event files of one pointing, or an
+        event store from `filter_frames`, whose `background` may be such a store of closed frames.
     nh
         Absorbing column in 1e22 cm^-2. Required.
     rmf, arf
@@ -106,6 +107,8 @@ def map_spectra(
         A CSV table with a `pixel` or `bin` column and any of rmf, arf, exposure and background.
     grades, drop_pixels, screen
         Event grades to keep, detector pixels to leave out, and whether the instrument's usual cuts apply.
+    max_loss
+        For an event store: the X-ray loss whose threshold is used, in place of the store's own.
     workers, client, cluster
         The number of workers; a Dask cluster that sees the same files; or the profile of one to start.
     overwrite
@@ -158,6 +161,7 @@ def maps_job(
     grades: Numbers | None = None,
     drop_pixels: Numbers | None = None,
     screen: bool = True,
+    max_loss: float | None = None,
 ) -> Job:
     """The work of `map_spectra`, not yet started."""
     paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
@@ -183,7 +187,7 @@ def maps_job(
             raise XsurveyError("no input was given; name at least one spectrum, cube or event file")
         files, weights, found = [InputFile.at(path) for path in paths], NetworkFile.at(network), Responses(rmf, arf)
         sky = SkyOptions.checked(
-            pixel_size, min_counts, regions, bin_map, vignetting, responses, grades, drop_pixels, screen
+            pixel_size, min_counts, regions, bin_map, vignetting, responses, grades, drop_pixels, screen, max_loss
         )
         backgrounds = Backgrounds.checked(
             spectrum=background,
@@ -206,6 +210,8 @@ def maps_job(
         )
         backgrounds = backgrounds.for_bins(named) if observation else backgrounds
         used = backgrounds.record(named, fitted)
+        if observation and observation.closed:
+            used.append(observation.closed.record())
         choices = {**fitted.record(), "exposure": exposure, **backgrounds.choices()}
         choices |= ({} if errors == COVARIANCE else {"errors": errors}) | ({} if fit else {"fit": fit})
         choices |= observation.record() if observation else {}
@@ -237,6 +243,8 @@ def maps_job(
 
 
 def _identity(files: list[InputFile], sources: list[Source], observation: Observation | None) -> dict[str, Any]:
+    if observation and observation.filtered:
+        return observation.filtered.observation
     if observation and observation.events:
         return headers.identity(observation.events[0].keywords)
     values = (observation.cube if observation and observation.cube else sources[0].stack).values

@@ -9,10 +9,11 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.store.event_store import KIND, EventStore, likelihood_ratio, probability
-from xsurvey.store.zarr_store import is_store, open_store
+from xsurvey.store.finished import open_finished
+from xsurvey.store.zarr_store import is_store
 
 # Each with its value in a store that does not state it.
-CAMERA_SETTINGS: dict[str, Any] = {"shape": None, "gap": 0, "band": None, "mip_threshold": None, "island": 3}
+CAMERA_SETTINGS: dict[str, Any] = {"shape": None, "gap": 0, "band": None, "mip_threshold": None, "island": 3, "chip": 0}
 EXCESS_SIGMA, EXCESS_SHARE = 5.0, 0.25
 
 
@@ -32,6 +33,18 @@ def check_closed(path: Path, observation: Mapping[str, Any]) -> dict[str, Any]:
     return closed
 
 
+def check_no_xrays(path: Path, closed: Mapping[str, Any], observation: Mapping[str, Any]) -> None:
+    """From the two stores' attributes. The observation must have at least the valid events that its tracks imply."""
+    track_ratio = observation["n_tracks"] / closed["n_tracks"]
+    expected = closed["n_valid"] * track_ratio
+    allowed = max(EXCESS_SIGMA * np.sqrt(expected * (1 + track_ratio)), EXCESS_SHARE * expected)
+    if expected - observation["n_valid"] > allowed:
+        raise XsurveyError(
+            f"{path}: has more valid events for each track than the observation, so it saw X-rays; "
+            "give a store of closed frames"
+        )
+
+
 def same_filter(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     """Whether two stores, by their attributes, have their scores from one method and one set of weights."""
     first, second = ((own["method"], (own["network"] or {}).get("fingerprint")) for own in (one, other))
@@ -42,17 +55,12 @@ class ClosedFrames:
     """`observation` has the attributes of the other store."""
 
     def __init__(self, path: Path, observation: Mapping[str, Any]) -> None:
-        self.path, self.observation, self.store = path, observation, EventStore(open_store(path))
+        self.path, self.observation, self.store = path, observation, EventStore(open_finished(path))
         names = ("x", "y", "energy", "p_cosmic")
         blocks = [[block[name][block["valid"]] for name in names] for block in self.store.blocks(*names[:3])]
         self.x, self.y, self.energy, self.p_cosmic = map(np.concatenate, zip(*blocks, strict=True))
         self.track_ratio = observation["n_tracks"] / self.store.attrs["n_tracks"]
-        expected, seen = len(self.x) * self.track_ratio, observation["n_valid"]
-        if expected - seen > max(EXCESS_SIGMA * np.sqrt(expected * (1 + self.track_ratio)), EXCESS_SHARE * expected):
-            raise XsurveyError(
-                f"{path}: has more valid events for each track than the observation, so it saw X-rays; "
-                "give a store of closed frames"
-            )
+        check_no_xrays(path, self.store.attrs, observation)
 
     def cut_like(self, threshold: float) -> tuple[np.ndarray, float]:
         """Which events the observation's `threshold` would keep, and the share of X-rays that this cut keeps here.

@@ -53,6 +53,12 @@ class EventStore:
             return self._other[f"loss_{name}"].values if f"loss_{name}" in self._other else None
         return self.data[name].values if name in self.data else self.attrs.get(name)
 
+    @property
+    def whole_band(self) -> tuple[float, float]:
+        """In keV: where no event was left out for its energy."""
+        (low, high), cuts = self.attrs["settings"]["band"], self.attrs["thresholds_kev"]
+        return max(low, cuts["event"]) * (1 - 1e-6), min(high, cuts["mip"]) * (1 + 1e-6)
+
     def notes(self) -> list[str]:
         notes = {
             f"The store has no threshold for --max-loss {self._wanted:g}, so that for {self.max_loss:g} is used.": (
@@ -65,7 +71,7 @@ class EventStore:
         return [note for note, applies in notes.items() if applies]
 
     def blocks(self, *names: str) -> Iterator[dict[str, np.ndarray]]:
-        """The named variables with `valid`, `p_cosmic` and `keep`, whole chunks at a time."""
+        """The named variables with `valid`, `p_cosmic`, `keep` and each event's `row`, whole chunks at a time."""
         columns = self.data[[*names, "valid", "p_cosmic"]]
         (chunk,) = columns["p_cosmic"].encoding.get("chunks", (1,))
         step = -(-MIN_BLOCK // chunk) * chunk
@@ -73,7 +79,7 @@ class EventStore:
         def read(start: int) -> dict[str, np.ndarray]:
             part = columns.isel(event=slice(start, start + step))
             block = {str(name): column.values for name, column in part.items()}
-            return block | {"keep": is_kept(block, self.threshold)}
+            return block | {"keep": is_kept(block, self.threshold), "row": start + np.arange(part.sizes["event"])}
 
         with ThreadPoolExecutor(1) as reader:  # one block ahead of its user
             coming = reader.submit(read, 0)

@@ -21,7 +21,7 @@ MAX_LOG_RATIO = 6.0  # the probes sample higher ones too rarely to average them
 RATIO_ERROR, RATIO_SMOOTHNESS, BAND_ERROR = 0.7, 1.5, 0.15  # all in the log of the likelihood ratio
 # Closed frames differ a little from the observation. These are shares: of what the company of siblings removes,
 # alike at all thresholds, and of what chance removes, at each on its own.
-SIBLING_ERROR, CHANCE_ERROR = 0.1, 0.04
+SIBLING_ERROR, CHANCE_ERROR = 0.15, 0.04
 STEPS, MAX_STEP = 40, 0.5
 PILE_UP_RATE = 0.01  # soft clusters a frame in one cell of `Rates.brightness`
 

@@ -66,14 +66,19 @@ def make_bins(task: Binning) -> Done:
     pixels = np.bincount(bins)
     exposure = (np.bincount(bins, seconds) / pixels).round(6)
     planes = vignetting.at(field) if vignetting else [1.0]
-    throughput = np.column_stack([np.bincount(bins, seconds * plane) / exposure for plane in planes])
+    kept_seconds = seconds * field.sensitivity.xrays[field.y, field.x] if field.sensitivity else seconds
+    throughput = np.column_stack([np.bincount(bins, kept_seconds * plane) / exposure for plane in planes])
+    back_scale = pixels * field.back_scale
+    if field.sensitivity:
+        energies, throughput = field.sensitivity.with_energy(energies, throughput)
+        back_scale = np.bincount(bins, field.sensitivity.back_scale[field.y, field.x]).astype(float)
     setups, setup = _setups(task.table, numbers, bins, rows, seconds)
     of_bins = {
         "bin": numbers,
         "pixels": pixels,
         "exposure": exposure,
         "sky_area": pixels * field.area * (pixel_area(field.wcs) or np.nan),
-        "back_scale": pixels * field.back_scale,
+        "back_scale": back_scale,
         "setup": setup,
     }
     group = task.store / stored.GROUP

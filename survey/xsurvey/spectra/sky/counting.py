@@ -95,10 +95,14 @@ class EventReader:
         for events, kept, channels in self.screened(rows):
             own = bins.take(self.keys(events).clip(-1, len(bins) - 1))
             places.append((own.astype(dtype, copy=False) * width + channels)[selection(kept & (own >= 0))])
-        ordered = np.concatenate(places)
-        ordered.sort()
-        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)])
-        return ordered[starts], np.diff(starts, append=len(ordered)).astype(np.uint32)
+        return sorted_counts(np.concatenate(places))
+
+
+def sorted_counts(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct places and their counts. It sorts `places` itself."""
+    places.sort()
+    starts = np.flatnonzero(np.append(True, places[1:] != places[:-1])[: len(places)])
+    return places[starts], np.diff(starts, append=len(places)).astype(np.uint32)
 
 
 def selection(kept: np.ndarray) -> np.ndarray | slice:

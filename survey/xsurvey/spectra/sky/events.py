@@ -216,6 +216,8 @@ def _check_modes(path: Path, mission: Mission, keywords: Keywords, options: SkyO
             f"{path}: was taken in {mode} mode, so no pixel saw all of the good time; give its exposure map, "
             "as a share of that time, with --vignetting, or each bin's exposure with --responses"
         )
+    if "PTHRESH" in keywords and keywords.get("XRAYEFF", 1) != 1 and not options.vignetting:
+        raise XsurveyError(f"{path}: lacks the X-rays that its filter lost; map the event store, which allows for them")
     if text(keywords, "EVTYPE").upper() == "PIXEL":
         raise XsurveyError(f"{path}: lists single pixels, not events; give SIXTE's event file in place of its raw data")
     if text(keywords, "OBS_ID").upper() == "MERGED" and not has_exposures:

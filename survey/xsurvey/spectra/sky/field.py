@@ -14,6 +14,8 @@ from xsurvey.store.keywords import number, text
 if TYPE_CHECKING:
     from astropy.wcs import WCS
 
+    from xsurvey.spectra.sky.efficiency import Sensitivity
+
 MAX_PIXELS = 25_000_000
 BLOCK_PIXELS = 2**20
 HOLE_COUNTS = 30  # either side of an empty patch, beyond which it is no accident
@@ -37,6 +39,7 @@ class Field:
     back_scale: float = np.nan  # of a pixel
     physical: tuple[float, float, float] = (1.0, 1.0, 1.0)  # DS9's coordinates at the map's first place, and the step
     stated_grid: PhysicalGrid | None = None  # in place of those, from a cube's header
+    sensitivity: "Sensitivity | None" = None  # of filtered events; it takes the place of `back_scale`
 
     @property
     def physical_grid(self) -> PhysicalGrid:

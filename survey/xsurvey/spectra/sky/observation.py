@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,7 +28,13 @@ from xsurvey.spectra.sky.regions import read_regions
 from xsurvey.spectra.sky.table import Row, Table, read_table
 from xsurvey.spectra.sky.vignetting import read_vignetting
 from xsurvey.spectra.stack import Stack
+from xsurvey.store.event_store import KIND as EVENT_STORE
 from xsurvey.store.provenance import InputFile
+from xsurvey.store.workspace import is_finished, is_run_store
+from xsurvey.store.zarr_store import is_store
+
+if TYPE_CHECKING:
+    from xsurvey.spectra.sky.filtered import FilteredEvents
 
 EVENT_OPTIONS = ("pixel_size", "grades", "drop_pixels", "screen")
 MIN_CHANNELS = 8
@@ -45,6 +51,7 @@ class Observation:
     pointing: tuple[float, float] | None
     barycentric: float | None
     back_scale_factor: float = 1.0  # from the events' unit of BACKSCAL to that of their backgrounds
+    filtered: "FilteredEvents | None" = None  # an event store, in place of event files
 
     def __post_init__(self) -> None:
         """Reads the other files too, so that a mistake in one shows before any work is done."""
@@ -54,6 +61,15 @@ class Observation:
             read_bin_map(self.options.bin_map.path)
         if self.options.vignetting:
             read_vignetting(self.options.vignetting.path, self.pointing)
+
+    @property
+    def rows(self) -> int:
+        return self.filtered.rows if self.filtered else sum(file.rows for file in self.events)
+
+    @property
+    def closed(self) -> InputFile | None:
+        """The event store that gives its background."""
+        return self.filtered.closed if self.filtered else None
 
     @property
     def pixel_size(self) -> float:
@@ -74,10 +90,13 @@ class Observation:
         if self.cube:
             cutout = cube_cutout(self.cube, has_exposure_map=bool(self.options.vignetting))
             return [CubeReader.of(self.cube, channels, np.flatnonzero(in_band), cutout)], np.zeros_like(in_band)
+        if self.filtered:
+            usable = _after_filter(self.path, bins, in_band, self.filtered.whole_channels(bins))
+            return [self.filtered.reader(channels, usable)], in_band & ~usable
         finders = [channel_finder(file, channels) for file in self.events]
         usable = in_band
         for file, finder in zip(self.events, finders, strict=True):
-            usable = _after_filter(file, bins, usable, whole_channels(file, channels, finder))
+            usable = _after_filter(file.path, bins, usable, whole_channels(file, channels, finder))
         readers: list[Any] = []
         for file, finder in zip(self.events, finders, strict=True):
             if file.instrument == "imager":
@@ -89,19 +108,21 @@ class Observation:
         return readers, in_band & ~usable
 
     def record(self) -> dict[str, Any]:
+        if self.filtered:
+            return self.options.record() | {"max_loss": self.filtered.max_loss, "pixel_size": self.filtered.size}
         screen = self.events[0].screen.record() if self.events else {}
         is_resized = self.events and self.events[0].instrument == "imager" and self.pixel_size != 1
         return self.options.record() | screen | ({"pixel_size": self.pixel_size} if is_resized else {})
 
 
-def _after_filter(file: EventFile, bins: np.ndarray, in_band: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def _after_filter(path: Path, bins: np.ndarray, in_band: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """The channels of the band that are left. The model would expect counts in the others."""
     usable = in_band & whole
     if usable.sum() < MIN_CHANNELS:
-        raise XsurveyError(f"{file.path}: was filtered in energy, which left too little of the band; change --band")
+        raise XsurveyError(f"{path}: was filtered in energy, which left too little of the band; change --band")
     if np.sum(in_band & ~whole) > 2:  # a filter at the band's own ends cuts through a channel at each
         warn(
-            f"{file.path}: holds all events only within {bins[usable].min():.3g}-{bins[usable].max():.3g} keV of the "
+            f"{path}: holds all events only within {bins[usable].min():.3g}-{bins[usable].max():.3g} keV of the "
             "band, so its other channels are left out of the fit; give a --band inside that"
         )
     return usable
@@ -118,6 +139,28 @@ def read_sky(
 ) -> tuple[list[Source], Observation | None]:
     """Spectra that are ready to fit, or else an observation to bin."""
     path = files[0].path
+    closed = _closed_frames(backgrounds)
+    if stores := [file.path for file in files if _is_event_store(file.path)]:
+        if len(files) > 1:
+            raise XsurveyError(f"{stores[0]}: is an event store, which makes a map of its own; give it alone")
+        from xsurvey.spectra.sky.filtered import FilteredEvents
+
+        filtered = FilteredEvents.checked(path, options, exposure, closed)
+        table = _table(path, options, responses, None, None, None if closed else backgrounds.in_place_of(None))
+        return [], Observation(
+            path=path,
+            events=[],
+            cube=None,
+            options=options,
+            table=table,
+            channels=_channels(table, responses),
+            pointing=headers.pointing(filtered.observation),
+            barycentric=headers.barycentric_velocity(filtered.observation) if barycentric else None,
+            filtered=filtered,
+        )
+    if closed:
+        raise XsurveyError(f"{closed.path}: is a store, which can be the background only of an event store; give a PHA")
+    options.refuse(["max_loss"], path, "is not an event store")
     if is_event_file(path):
         events = [read_events(file.path, options, exposure, scratch) for file in files]
         _check_together(events, responses)
@@ -151,6 +194,19 @@ def read_sky(
     backgrounds.check_correction(cube)
     channels = _channels(table, responses)
     return [], Observation(path, [], cube, options, table, channels, cube.pointing, cube.barycentric)
+
+
+def _is_event_store(path: Path) -> bool:
+    """Also one that is unfinished, so that it is refused as such."""
+    return is_store(path, EVENT_STORE) or (is_run_store(path) and not is_finished(path))
+
+
+def _closed_frames(backgrounds: Backgrounds) -> InputFile | None:
+    if backgrounds.spectrum is None or not (file := backgrounds.spectrum.file).path.is_dir():
+        return None
+    if backgrounds.area:
+        raise XsurveyError(f"{file.path}: is scaled by its particle tracks; leave out --background-area")
+    return file
 
 
 def _background_factor(table: Table, backgrounds: Backgrounds, mission: Mission | None) -> float:

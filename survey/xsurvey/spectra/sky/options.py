@@ -33,6 +33,7 @@ class SkyOptions:
     grades: tuple[int, ...] | None
     drop_pixels: tuple[int, ...] | None
     screen: bool
+    max_loss: float | None = None
 
     @classmethod
     def checked(
@@ -46,6 +47,7 @@ class SkyOptions:
         grades: Numbers | None = None,
         drop_pixels: Numbers | None = None,
         screen: bool = True,
+        max_loss: float | None = None,
     ) -> "SkyOptions":
         if sum(choice is not None for choice in (min_counts, regions, bin_map)) > 1:
             raise XsurveyError("--min-counts, --regions and --bin-map each choose the bins; give one")
@@ -63,6 +65,7 @@ class SkyOptions:
             None if grades is None else numbers(grades, "--grades"),
             None if drop_pixels is None else numbers(drop_pixels, "--drop-pixels"),
             screen,
+            max_loss,
         )
 
     def record(self) -> dict[str, Any]:

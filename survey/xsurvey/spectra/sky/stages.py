@@ -43,6 +43,8 @@ class Mapper:
         self._layout = layout = yield from self._choose_bins()
         self._describe_bins(layout)
         yield from self._count(layout)
+        if self.observation.closed:
+            yield Stage("background", [Task(f"{PACKAGE}.filtered:write_background", (self._readers[0], self.group))])
         self.summary |= {"shape": layout["shape"], "pixels": layout["pixels"]}
         self.workspace.attributes |= {"norm_per": "pixel"} | ({"wcs": layout["wcs"]} if layout["wcs"] else {})
         return stored.stored_sources(self.workspace.store, responses)
@@ -64,17 +66,19 @@ class Mapper:
         ]
         kept = sum((yield Stage("survey", [Task(f"{PACKAGE}.counting:survey", one) for one in passes])))
         if not kept:
-            cause = "no event passes the screen in good time" if observation.events else "has no counts in the band"
+            cause = (
+                "no event passes the screen in good time" if observation.cube is None else "has no counts in the band"
+            )
             raise XsurveyError(f"{observation.path}: {cause}; check the file and the options")
         tallies = [[one.output for one in passes if one.reader is reader] for reader in self._readers]
-        default_counts = DEFAULT_MIN_COUNTS if observation.events else 0
+        default_counts = 0 if observation.cube else DEFAULT_MIN_COUNTS
         binning = Binning(
             observation.path, self._readers, tallies, observation.options, default_counts,
             observation.table, observation.pointing, workspace.store, self._lookup,
         )  # fmt: skip
         (layout,) = yield Stage("bins", [Task(f"{PACKAGE}.binning:make_bins", binning, needs=self._all_of("survey"))])
-        if observation.events:
-            events = {"read": sum(file.rows for file in observation.events), "kept": kept, "binned": layout["counts"]}
+        if not observation.cube:
+            events = {"read": observation.rows, "kept": kept, "binned": layout["counts"]}
             self.summary["events"] = workspace.attributes["events"] = events
         return layout
 
@@ -83,7 +87,8 @@ class Mapper:
 
     def _describe_bins(self, layout: dict[str, Any]) -> None:
         observation, rows = self.observation, self.observation.table.rows
-        backgrounds = [rows[shares[0][0]].background for shares in layout["setups"]]
+        closed = observation.closed and stored.BACKGROUND  # a path within the group
+        backgrounds = [rows[shares[0][0]].background or closed for shares in layout["setups"]]
         attributes = {
             "channels": len(observation.channels.numbers),
             "filtered_channels": np.flatnonzero(np.diff(self._filtered, prepend=False, append=False)).tolist(),

@@ -19,7 +19,7 @@ from xsurvey.store.zarr_input import ZarrArray
 from xsurvey.store.zarr_store import Variable, read_array
 
 GROUP = "bins"
-SPECTRA = "spectra"
+SPECTRA, BACKGROUND = "spectra", "closed_counts"
 SPECTRA_CHUNK = 32
 MAP_CHUNK = 512
 
@@ -79,7 +79,7 @@ def stored_sources(store: Path, responses: Responses | None = None) -> list[Sour
     sources, start = [], 0
     for setup, run in groupby(setups.tolist()):
         rows, background = slice(start, start := start + len(list(run))), attributes["setups"][setup]["background"]
-        stack = Stack(group, (rows,), rmf=None, arf=None, background=background and Path(background), **shared)
+        stack = Stack(group, (rows,), rmf=None, arf=None, background=background and group / background, **shared)
         sources.append(Source(stack, blends[setup], 0))
     return sources
 
