@@ -122,6 +122,7 @@ def test_a_moved_map_still_shows_its_background(run, tmp_path):
     assert background["COUNTS"].sum() * shares[0] / shares[1] == pytest.approx(in_half, rel=0.15)
 
 
+@pytest.mark.filterwarnings("ignore:RADESYS")
 def test_exported_events_have_channels_and_a_place_on_the_sky(run, toy_rmf, tmp_path):
     events, _ = stores(run)
     xsurvey.export_store(events, tmp_path / "plain.fits")
@@ -144,6 +145,19 @@ def test_whole_adu_make_no_comb(tmp_path):
     xsurvey.export_store(store, tmp_path / "all.pha")
     counts = fits.getdata(tmp_path / "all.pha", "SPECTRUM")["COUNTS"][220:620]
     assert counts.var() < 1.3 * counts.mean()
+
+
+@pytest.mark.parametrize("gain", [None, 5])
+def test_masked_pixels_have_no_exposure(toy_rmf, tmp_path, gain):
+    xsurvey.simulate_frames(tmp_path / "frames.fits", 8, xray_rate=500, energies=(5, 7), gain=gain, noise=3)
+    fits.writeto(tmp_path / "mask.fits", np.tile(np.arange(512) < 100, (512, 1)).astype("u1"))
+    xsurvey.filter_frames(
+        tmp_path / "frames.fits", tmp_path / "events.zarr", gain=gain, bad_pixels=tmp_path / "mask.fits", method="grade"
+    )
+    options = {"rmf": toy_rmf, "nh": toy.NH, "pixel_size": 8, "fit": False}
+    maps = xsurvey.map_spectra(tmp_path / "events.zarr", tmp_path / "maps.zarr", **options)
+    assert (maps["bin"][:, :12] == -1).all() and (maps["bin"][:, 12:] >= 0).all()
+    assert xr.open_zarr(tmp_path / "maps.zarr", group="bins").throughput.values.sum() == pytest.approx(411 * 510 / 64)
 
 
 def test_what_cannot_be_mapped_is_named(run, toy_rmf, tmp_path):

@@ -211,6 +211,10 @@ def train(
     steps: Annotated[int | None, Option(help="For each network. Default: 6000 for context, 4000 for cascade.")] = None,
     gain: Annotated[float | None, Option(metavar="EV_PER_ADU", help="For closed frames, as in `filter`.")] = None,
     dark: Annotated[list[Path] | None, Option(help="For closed frames, as in `filter`.")] = None,
+    camera: Annotated[Path | None, Option(help="For closed frames, as in `filter`.")] = None,
+    bad_pixels: Annotated[Path | None, Option(help="For closed frames, as in `filter`.")] = None,
+    chip: Annotated[int | None, Option(help="For closed frames, as in `filter`.")] = None,
+    island: Annotated[int | None, Option(metavar="3|5", help="For closed frames, as in `filter`.")] = None,
     shape: Annotated[tuple[int, int] | None, Option(metavar="Y X", help="For closed frames, as in `filter`.")] = None,
     gap: Annotated[int | None, Option(metavar="PIXELS", help="For closed frames, as in `filter`.")] = None,
     seed: shared.Seed = 0,
@@ -225,6 +229,7 @@ def train(
     trained = run_whole(
         "Training", train_filter, cluster, scheduler, scheduler_file, libraries=libraries, output=output,
         method=method, steps=steps, seed=seed, overwrite=overwrite, gain=gain, dark=dark or None, shape=shape, gap=gap,
+        camera=camera, bad_pixels=bad_pixels, chip=chip, island=island,
     )  # fmt: skip
     print(f"Wrote {output}")
     if test := trained.get("held_out"):

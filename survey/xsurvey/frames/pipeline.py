@@ -221,6 +221,10 @@ def _filter(filtering: Filtering, intake: Intake, pulse_heights: bool) -> Stages
     packed = yield Stage("pack", packs)
     if pulse_heights:
         yield from island_stages(partitions, packs, total["events"])
+    if intake.mask:
+        needs = ["pedestal/0"] if intake.mask.amplifiers else []
+        task = Task("xsurvey.frames.filtering.masked:write_mask", (intake.mask, filtering.store), needs=needs)
+        yield Stage("mask", [task])
     counted = {"frames": intake.frames, "n_tracks": total["tracks"], "n_valid": total["valid"], "particle_share": prior}
     tallied = (filtering, bands, [result["in_bands"] for result in packed], counted)
     (rejection,) = yield Stage("rejection", [Task(f"{WORKER}:measure_rejection", tallied)])

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError, warn
+from xsurvey.frames.detector.amplifiers import Amplifier
 from xsurvey.frames.detector.pixels import Layout, Pixels
 from xsurvey.frames.detector.settings import FRAME_TIME, Thresholds
 from xsurvey.frames.inputs.arrays import FrameStack, PixelList, ScratchColumn
@@ -20,6 +21,11 @@ from xsurvey.frames.inputs.scan import SCAN_ROWS, Block, block_size, check_disti
 from xsurvey.runtime.job import Stage, Task
 
 THRESHOLD = "xsurvey.frames.filtering.worker:threshold_frames"
+
+
+class Mask(NamedTuple):
+    file: Path  # an image that is true at the pixels left out; or, with `amplifiers`, a pedestal that is NaN there
+    amplifiers: Sequence[Amplifier] = ()
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Intake:
     own_times: bool = False  # the events take their times from the input
     made_by: str | None = None  # the stage whose scratch files the sources are
     notes: dict[str, Any] = field(default_factory=dict)
+    mask: Mask | None = None
 
 
 Steps = Generator[Stage, list[Any], Intake]
@@ -85,7 +92,8 @@ def take_lists(
         frames = round(exposure / period)
     exposure *= agreed(lists, "live_share") or 1
     first = spells[0].first if spells else 0
-    return Intake(lists, blocks, thresholds_for(0), first, frames, frame_time, times, exposure, own_times)
+    mask = Mask(lists[0].mask) if lists[0].mask else None
+    return Intake(lists, blocks, thresholds_for(0), first, frames, frame_time, times, exposure, own_times, mask=mask)
 
 
 def take_frames(
@@ -144,7 +152,10 @@ def take_frames(
     lengths = [len(stack) for stack in stacks]
     lost = np.bincount(np.searchsorted(np.cumsum(lengths), dropped, "right"), minlength=len(stacks))
     exposure = float(np.dot(seconds, lengths - lost))
-    return Intake(sources, blocks, thresholds, 0, frames, frame_time, times, exposure, made_by="threshold", notes=notes)
+    mask = Mask(pedestal, camera.amplifiers) if bias["masked"] else None
+    return Intake(
+        sources, blocks, thresholds, 0, frames, frame_time, times, exposure, made_by="threshold", notes=notes, mask=mask
+    )
 
 
 def _frame_times(stacks: Sequence[FrameStack], given: float | None) -> tuple[float | None, list[float]]:

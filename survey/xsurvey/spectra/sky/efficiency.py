@@ -35,7 +35,7 @@ def live_pixels(store: EventStore) -> np.ndarray:
     live = np.outer(*((line >= depth) & (line <= line.max() - depth) for line in (rows, columns)))
     x, y = np.reshape(store.attrs.get("hot_pixels", []), (-1, 2)).astype(int).T
     live[y, x] = False
-    return live
+    return live & ~store.data["masked"].values if "masked" in store.data else live
 
 
 def efficiency_image(store: EventStore) -> np.ndarray:

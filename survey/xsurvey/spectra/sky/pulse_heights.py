@@ -9,6 +9,7 @@ from xsurvey.spectra.sky.energies import ByEnergy, channel_edges
 from xsurvey.spectra.sky.missions import OTHER
 from xsurvey.store.event_store import EventStore
 
+MAX_ADU_EV = 50  # a larger gain is a change of unit, as from keV
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples, less their whole parts, spread most evenly
 
 
@@ -19,7 +20,9 @@ class PulseHeights:
 
     @classmethod
     def of(cls, store: EventStore, channels: Channels) -> "PulseHeights":
-        return cls(ByEnergy.of(channels, channel_edges(OTHER, channels)), (store.attrs["settings"]["gain"] or 0) / 1000)
+        gains = [amplifier["gain"] for amplifier in store.attrs.get("amplifiers", [])]
+        gain = max(gains, default=store.attrs["settings"]["gain"] or 0)
+        return cls(ByEnergy.of(channels, channel_edges(OTHER, channels)), gain / 1000 if gain <= MAX_ADU_EV else 0)
 
     @property
     def count(self) -> int:
