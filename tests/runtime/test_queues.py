@@ -38,7 +38,7 @@ def header(system="slurm", **keys):
 
 def on_slurm(folder, **keys):
     keys = {"system": "slurm", "workers": 1, "interface": "lo", "memory_per_worker": "500MB", **keys}
-    keys["prologue"] = [f"export PYTHONPATH={Path(chores.__file__).parent}:$PYTHONPATH"]
+    keys["prologue"] = [f"export PYTHONPATH={Path(chores.__file__).parent}:$PYTHONPATH", *keys.get("prologue", [])]
     (folder / "site.toml").write_text("".join(f"{key} = {value!r}\n" for key, value in keys.items()))
     return Execution(cluster=folder / "site.toml", logs=folder / "logs")
 
@@ -156,3 +156,15 @@ def test_jobs_are_followed_and_cancelled_on_their_own_cluster(slurm, tmp_path, m
     run_tasks(chores.tasks("where", [2]), on_slurm(tmp_path, directives=["--clusters=other"]))
     assert len(list(tmp_path.glob("logs/worker-*.log"))) == 1
     assert ((tmp_path / "cancelled").exists(), (tmp_path / "misaimed").exists()) == (True, False)
+
+
+def test_jobs_that_retire_are_replaced_while_tasks_get_done(slurm, tmp_path):
+    late = "export XSURVEY_JOB_START=$((XSURVEY_JOB_START - 33))"  # leaves some ten seconds of the minute
+    results = run_tasks(chores.tasks("where", [0.5] * 30), on_slurm(tmp_path, directives=["-t 1"], prologue=[late]))
+    assert len({result["pid"] for result in results}) > 1
+    assert "retired" in min(tmp_path.glob("logs/worker-*.log"), key=os.path.getmtime).read_text()
+
+
+def test_jobs_that_keep_dying_end_the_run(slurm, tmp_path):
+    with pytest.raises(XsurveyError, match="keep ending"):
+        run_tasks(chores.tasks("where", [0]), on_slurm(tmp_path, prologue=["exit 1"]))
