@@ -43,6 +43,34 @@ def ndimage_finder(path, cores):
         print(sum(pool.map(ndimage_share, [path] * cores, range(cores), [cores] * cores)))
 
 
+def write_real_camera(cube, path):
+    """The cube as four amplifiers would give it, with overscan, uneven gains and row noise; and its options."""
+    from astropy.io import fits
+
+    random, gains = np.random.default_rng(0), GAIN * np.array([[1, 1.03], [0.97, 1.06]])
+    scale = np.kron(GAIN / gains, np.ones((256, 256))).astype("f4")
+    with fits.open(cube, do_not_scale_image_data=True) as hdus:
+        header = fits.PrimaryHDU(np.zeros((1, 1, 1), "i2")).header
+        header.update(NAXIS1=544, NAXIS2=512, NAXIS3=len(hdus[0].data), FRAMETIM=0.005)
+        with fits.StreamingHDU(path, header) as stream:
+            for frame in hdus[0].data:
+                stored = random.normal(0, 2.2, (512, 32)).astype("f4")
+                stored = np.hstack([stored[:, :16], (frame + np.float32(32768 - 1000)) * scale, stored[:, 16:]])
+                stored += random.normal(1000, 10, (512, 2)).astype("f4").repeat(272, axis=1)
+                stream.write(np.rint(np.minimum(stored, 32767)).astype(">i2"))
+    tables = [
+        f'[[amplifier]]\ndatasec = "[{17 + 256 * x}:{272 + 256 * x},{1 + 256 * y}:{256 + 256 * y}]"\n'
+        f'biassec = "[{1 + 528 * x}:{16 + 528 * x},{1 + 256 * y}:{256 + 256 * y}]"\n'
+        f"gain = {gains[y, x]}\ncti = 1e-4\ntrail = [0.5, 0.25, 0.12, 0.06]\n"
+        for y, x in np.ndindex(2, 2)
+    ]
+    path.with_suffix(".toml").write_text("common_mode = true\n" + "".join(tables))
+    mask = random.random((512, 512)) < 0.001
+    mask[:, 100] = True
+    fits.writeto(path.with_suffix(".mask"), mask.astype("u1"))
+    return "--camera", path.with_suffix(".toml"), "--bad-pixels", path.with_suffix(".mask")
+
+
 def main(folder, cores, frames, dense_frames):
     def report(label, count, runs):
         seconds, *memory = min(runs)
@@ -64,18 +92,24 @@ def main(folder, cores, frames, dense_frames):
         xsurvey("simulate", "-n", count, "-o", folder / "pixels.fits")
         report(f"pixel list, {method}", count, filtering(folder / "pixels.fits", "--method", method))
     crowded = ("--particle-rate", 30, "--xray-rate", 100, "--source", "200,200,20", "--psf", 8, "--diffusion", 0.1)
-    xsurvey("simulate", "-n", frames // 200, *crowded, "-o", folder / "pixels.fits")
-    report("crowded list, context", frames // 200, filtering(folder / "pixels.fits"))
+    for count in (frames // 200, frames // 25):  # start-up is much of the shorter run
+        xsurvey("simulate", "-n", count, *crowded, "-o", folder / "pixels.fits")
+        report("crowded list, context", count, filtering(folder / "pixels.fits"))
 
-    def against_ndimage(label, path, count):
-        ours = report(f"{label}, context", count, filtering(path, "--gain", GAIN))
-        runs = [timed("--cores", cores, "--peer", path, program=[__file__]) for _ in range(2)]
+    def against_ndimage(label, path, count, options=("--gain", GAIN), peer=None):
+        ours = report(f"{label}, context", count, filtering(path, *options))
+        runs = [timed("--cores", cores, "--peer", peer or path, program=[__file__]) for _ in range(2)]
         print(f"{ours / report(f'{label}, ndimage', count, runs):.1f} times scipy.ndimage on {cores} cores")
 
     cube = folder / "cube.fits"
     for count in (dense_frames, dense_frames // 10):
         xsurvey("simulate", "-n", count, "--gain", GAIN, "--noise", 3, "--diffusion", 0.1, "-o", cube)
         against_ndimage("dense 512x512", cube, count)
+        if count == dense_frames:
+            # The peer corrects nothing, so it gets the clean frames: row noise would swamp it with false events.
+            real = folder / "real.fits"
+            against_ndimage("every correction", real, count, write_real_camera(cube, real), peer=cube)
+            real.unlink()
     with cube.open("rb") as plain, gzip.open(folder / "cube.fits.gz", "wb", 1) as packed:
         shutil.copyfileobj(plain, packed)
     against_ndimage("gzipped", folder / "cube.fits.gz", count)
@@ -85,7 +119,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--frames", type=int, default=1_000_000)
-    parser.add_argument("--dense-frames", type=int, default=10_000, help="each takes 0.5 MB of $TMPDIR")
+    parser.add_argument("--dense-frames", type=int, default=10_000, help="each takes 1.1 MB of $TMPDIR")
     parser.add_argument("--peer", type=Path, help="only run the scipy.ndimage finder, on this cube")
     options = parser.parse_args()
     if options.peer:

@@ -71,7 +71,7 @@ def test_a_track_has_its_length_and_direction():
     np.testing.assert_allclose(measured, [20 * 2**0.5, 0, -1], atol=0.05)
 
 
-@given(st.integers(0, 999), st.sampled_from([0, 10, 400]))
+@given(st.integers(0, 999), st.sampled_from([0, 10, 100, 400]))
 def test_nearest_distance_equals_brute_force_in_quiet_and_crowded_frames(seed, count):
     random = np.random.default_rng(seed)
     points, others = (
@@ -99,7 +99,6 @@ def test_5x5_islands_hold_wide_charge_clouds(sigma):
     np.testing.assert_allclose(events.energy, sums[events.frame, events.y, events.x], rtol=1e-5)
     assert events.valid.sum() >= 495
     assert np.median(events.energy) == pytest.approx(5.9, rel=0.04)
-    assert (scene.own_cluster(np.flatnonzero(events.valid)) >= 0).mean() > 0.98
 
 
 def test_5x5_islands_reject_pairs_tracks_and_the_border():

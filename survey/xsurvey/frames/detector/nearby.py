@@ -8,6 +8,8 @@ from xsurvey.frames.detector.pixels import bounds, spans, take
 
 FRAME_SPACING = 1e5  # farther than any two pixels of one frame
 FEW = 16
+# Up to this many others in a frame, and nearest ones wanted, trying every pair is quicker than a tree.
+MAX_TRIED, MAX_CHOSEN, POINTS_AT_ONCE = 96, 6, 2048
 
 
 class Points(NamedTuple):
@@ -24,13 +26,32 @@ def nearest(points: Points, others: Points, count: int) -> tuple[np.ndarray, np.
     starts, stops = bounds(others.frame, points.frame)
     crowded = stops - starts > max(count, FEW)
     owner, other = spans(starts, np.where(crowded, starts + count, stops))
-    if crowded.any():
+    if crowded.any() and count <= MAX_CHOSEN and (stops - starts).max() <= MAX_TRIED:
+        other[crowded[owner]] = _nearest_of_all(take(points, crowded), others, count).ravel()
+    elif crowded.any():
         from scipy.spatial import KDTree
 
         rows = spans(np.unique(starts[crowded]), np.unique(stops[crowded]))[1]
         tree = KDTree(_coordinates(take(others, rows)), balanced_tree=False, compact_nodes=False)
         other[crowded[owner]] = rows[tree.query(_coordinates(take(points, crowded)), count)[1].ravel()]
     return owner, other
+
+
+def _nearest_of_all(points: Points, others: Points, count: int) -> np.ndarray:
+    """(point, count): rows of `others`, of which each point's frame must have at least `count`."""
+    frames, frame = np.unique(points.frame, return_inverse=True)
+    starts, stops = bounds(others.frame, frames)
+    rows = starts[:, None] + np.arange((stops - starts).max())
+    x, y = (np.where(rows < stops[:, None], axis.take(rows, mode="clip"), np.inf).astype("f4") for axis in others[1:])
+    chosen = np.empty((len(frame), count), int)
+    for start in range(0, len(frame), POINTS_AT_ONCE):
+        part = slice(start, start + POINTS_AT_ONCE)
+        squares = np.square(x[frame[part]] - points.x[part, None].astype("f4"))
+        squares += np.square(y[frame[part]] - points.y[part, None].astype("f4"))
+        for rank in range(count):
+            chosen[part, rank] = squares.argmin(axis=1)
+            squares[np.arange(len(squares)), chosen[part, rank]] = np.inf
+    return starts[frame, None] + chosen
 
 
 def nearest_distance(points: Points, others: Points, own: np.ndarray | None = None) -> np.ndarray:

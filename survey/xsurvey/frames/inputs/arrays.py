@@ -129,7 +129,7 @@ class FrameStack:
 
     def less(self, stored: np.ndarray, bias: np.ndarray | np.float32) -> np.ndarray:
         """Stored values less a bias, in float32, with NaN for BLANK ones."""
-        values = stored.astype(np.float32)
+        values = stored.astype(np.float32, order="C")
         values -= bias
         if self.blank is not None:
             values[stored == self.blank] = np.nan

@@ -72,6 +72,10 @@ def measure_bias(argument: tuple[Exposures, Path]) -> Done:
 def _levelling(frames: Samples, darks: Samples | None, camera: Camera) -> tuple[tuple[int, int], Levelling]:
     """How the camera's amplifier divides, if nothing says so, and whether rows need levels of their own."""
     first, *others = frames.few(PROBED_FRAMES) + (darks.few(2) if darks else [])
+    # A brief step would miss those few, but it spreads the values of its frames.
+    spreads = [np.ptp(np.nanquantile(sparse_sample(held) - sparse_sample(first), [0.03, 0.97])) for held in frames.held]
+    if len(frames.held) > PROBED_FRAMES:
+        others.append(frames.held[int(np.argmax(spreads))])
     changes, grid = [other - first for other in others], (1, 1)
     if frames.is_noisy and not camera.states_amplifiers:
         grid = amplifier_grid(camera.amplifiers[0].data.of(image) for image in (first, *changes))

@@ -82,7 +82,8 @@ class FitsTable:
         return PixelList(self.path, self.table.header["NAXIS2"], dict(columns), declared, {"x": x_first, "y": y_first})
 
     def _seconds_in(self, table: Any, name: str) -> float:
-        return keywords.unit_factor(table.columns[name].unit or keywords.text(self.header, "TIMEUNIT"), "s", name)
+        unit = table.columns[name].unit or keywords.text(self.header, "TIMEUNIT")
+        return keywords.unit_factor(str(unit), "s", name)
 
     def good_times(self, chip: int | None = None) -> tuple[tuple[float, float], ...]:
         """Those of the first GTI table or, where chips have their own, of all that are this chip's."""

@@ -16,6 +16,7 @@ REFERENCE_FRAMES, RUNNING_MEDIAN = 7, 101
 SECOND_LOOK_PIXELS, MAX_SUSPECTS = 2**26, 2**17
 # In units of the read noise: an unlit pixel's range, a dip that noise makes in 0.6% of pixels, and one that it cannot.
 UNLIT, DIP, DEEP = 3.5, 2.5, 5.5
+BUSY = 0.8  # a pixel that is unlit less often than this gets a second look too
 NOISY_DIPS = 0.03  # the share of dips in a column with 1.35 times the noise
 
 
@@ -52,6 +53,7 @@ class Tally(NamedTuple):
     mean: np.ndarray  # of the values near the reference
     dips: np.ndarray  # the share of frames
     is_deep: np.ndarray  # in any frame
+    near: np.ndarray  # the share of frames
 
     @classmethod
     def of(cls, frames: Iterable[np.ndarray], reference: np.ndarray, levelling: Levelling) -> "Tally":
@@ -67,7 +69,8 @@ class Tally(NamedTuple):
             dips += residual < dip
             np.fmin(lowest, residual, out=lowest)
             count += 1
-        return cls(count, total / np.maximum(near, 1), dips / np.float32(count), lowest < -DEEP * noise)
+        frames_seen = np.float32(count)
+        return cls(count, total / np.maximum(near, 1), dips / frames_seen, lowest < -DEEP * noise, near / frames_seen)
 
     def noisy_lines(self, amplifiers: Sequence[Amplifier]) -> np.ndarray:
         """A mask of the columns and rows that dip too often along most of their length, as no source makes them."""
@@ -97,8 +100,9 @@ def pedestal_of(samples: Samples, levelling: Levelling, count: int) -> tuple[np.
     levelling = levelling.with_noise(noises * np.sqrt(1 + 1.5 / len(frames)))
     tally = Tally.of(samples.many(count), reference, levelling)
     pedestal, noisy = reference + tally.mean, tally.noisy_lines(levelling.amplifiers)
-    suspects = tuple(axis[:MAX_SUSPECTS] for axis in np.nonzero(tally.is_deep & ~noisy))
-    if len(suspects[0]):
+    if (tally.is_deep & ~noisy).any():  # the reference itself holds charge
+        is_busy = (tally.near < BUSY) & (tally.frames > REFERENCE_FRAMES) & np.isfinite(reference)
+        suspects = tuple(axis[:MAX_SUSPECTS] for axis in np.nonzero((tally.is_deep | is_busy) & ~noisy))
         again = samples.many(min(max(SECOND_LOOK_PIXELS // samples.area, count), MAX_FRAMES))
         values = np.stack([levelling(frame - reference)[suspects] for frame in again], axis=1)
         floor, share = _lowest_cluster(values, levelling.noise_map(reference.shape)[suspects][:, None])
@@ -126,9 +130,9 @@ def _lowest_cluster(values: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, 
     ordered, count = np.sort(values), values.shape[1]
     reach = 1 if count < 16 else 2
     is_tight = ordered[:, reach:] - ordered[:, :-reach] < UNLIT * noise
-    centre = np.take_along_axis(ordered, is_tight.argmax(axis=1)[:, None], axis=1)
-    for _ in range(10):
-        near = np.abs(ordered - centre) < 1.8 * noise  # narrow, to keep out the faint fringes of events
+    centre = np.take_along_axis(ordered, is_tight.argmax(axis=1)[:, None] + reach, axis=1)
+    for window in (3, 3, 3, 3, 2, 2, 2):  # wide to climb from the group's foot; narrow to keep out faint charge
+        near = np.abs(ordered - centre) < window * noise
         centre = np.where(near, ordered, 0).sum(axis=1, keepdims=True) / np.maximum(near.sum(axis=1, keepdims=True), 1)
     is_steady = is_tight.any(axis=1) & ((ordered < centre - DEEP * noise).sum(axis=1) < 2)
     return np.where(is_steady, centre[:, 0], np.nan), near.mean(axis=1) * is_steady

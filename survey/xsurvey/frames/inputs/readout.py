@@ -20,6 +20,7 @@ from xsurvey.frames.inputs.levels import (
     amplifier_grid,
     has_common_mode,
     levels,
+    probed_pixels,
     row_levels,
     sparse_sample,
 )
@@ -48,7 +49,7 @@ class _Levelled:
 
     def __init__(self, batch: "Batch", amplifier: Amplifier, common_mode: bool) -> None:
         self.batch, self.amplifier, self.common_mode = batch, amplifier, common_mode
-        self.stored, self.bias = amplifier.data.of(batch.stored), amplifier.data.of(batch.bias)
+        self.stored, self.bias = amplifier.data.of(batch.stored), amplifier.data.of(batch.bias).copy()
         self.kev, self.noise = (
             np.float32(amplifier.gain / 1000 * batch.stack.scale),
             amplifier.noise / batch.stack.scale,
@@ -57,8 +58,7 @@ class _Levelled:
         limit = 0.999 * batch.readout.thresholds.split / self.kev * (1 - amplifier.cti) ** amplifier.data.height
         is_masked = np.isnan(self.bias)
         peaks, means, sample = self._row_summaries(is_masked)
-        level = levels(sample)[:, None]
-        self.level = means if common_mode else np.broadcast_to(level, peaks.shape)
+        self.level = means if common_mode else np.broadcast_to(levels(sample)[:, None], peaks.shape)
         # Charge in a row raises its mean a little. NaNs pass too, to be counted.
         passes = ~(peaks - self.level <= (0.9 * limit if common_mode else limit))
         frame, y = np.nonzero(passes & ~batch.unusable[:, None] & ~is_masked.all(axis=1))
@@ -72,31 +72,40 @@ class _Levelled:
             strays = np.count_nonzero(np.abs(rows) > STRAY_SIGMAS * self.noise, axis=1)
             self.stray_share = np.bincount(frame, strays, len(peaks)) / self.bias.size
         else:
-            self.stray_share = (np.abs(sample - level) > STRAY_SIGMAS * self.noise).mean(axis=1) * ~batch.unusable
+            self.stray_share = (np.abs(sample - self.level[:, :1]) > STRAY_SIGMAS * self.noise).mean(axis=1)
+            self.stray_share[batch.unusable] = 0
 
     def _row_summaries(self, is_masked: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's maximum and, for the common mode, its mean; and some pixels of each frame."""
+        """Each row's maximum; for the common mode, its mean; and otherwise, some pixels of each frame."""
         (count, height, width), step = self.stored.shape, max(CACHE_PIXELS // self.bias.size, 1)
-        peaks, sums, samples = *np.zeros((2, count, height), np.float32), []
+        probed = np.ravel_multi_index(probed_pixels((height, width)), (height, width))
+        peaks, sums = np.zeros((2, count, height), np.float32)
+        sample, row_starts = np.zeros((count, len(probed)), np.float32), np.arange(min(step, count) * height) * width
         y, x = np.nonzero(is_masked)
         stand_in = _nearest_good(is_masked, y, x)
         for start in range(0, count, step):
             signal = self.batch.stack.less(self.stored[start : start + step], self.bias)
-            samples.append(sparse_sample(signal))
+            if not self.common_mode:
+                sample[start : start + step] = signal.reshape(len(signal), -1).take(probed, axis=1)
             if len(y):
                 signal[:, y, x] = signal[:, y, stand_in]
-            signal.max(axis=2, out=peaks[start : start + step])
+            greatest = signal.argmax(axis=2)  # which, for short rows, is quicker than `max`
+            peaks[start : start + step] = signal.take(greatest + row_starts[: greatest.size].reshape(greatest.shape))
             if self.common_mode:
                 np.einsum("fyx->fy", signal, out=sums[start : start + step])
-        return peaks, sums / np.float32(width), np.concatenate(samples)
+        return peaks, sums / np.float32(width), sample
 
     def _overscan_levels(self, frame: np.ndarray, y: np.ndarray, passes: np.ndarray) -> np.ndarray | None:
         """What the overscan says of some rows, allowing for the offset from it that the unlit rows show."""
         if (section := self.amplifier.overscan) is None:
             return None
-        level = self.batch.stack.less(section.of(self.batch.stored), section.of(self.batch.bias)).mean(axis=2)
-        offset = levels(np.where(passes, np.nan, self.level - level))
-        return np.where(passes[frame].all(axis=1), np.inf, level[frame, y] + offset[frame]).astype(np.float32)
+        stored, bias, less = section.of(self.batch.stored), section.of(self.batch.bias), self.batch.stack.less
+        some = np.s_[:: max(section.height // 32, 1)]
+        offsets = np.where(
+            passes[:, some], np.nan, self.level[:, some] - less(stored[:, some], bias[some]).mean(axis=2)
+        )
+        offset = np.where(np.isnan(offsets).all(axis=1), np.float32(np.inf), levels(offsets))
+        return less(stored[frame, y], bias[y]).mean(axis=1) + offset[frame]
 
     def finer(self) -> Iterator["_Levelled"]:
         """Itself or, where the bias of a part has stepped or rows have begun to move, those parts."""
