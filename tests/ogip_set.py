@@ -1,7 +1,7 @@
 """A small CCD's spectrum, RMF, ARF and background, written without xsurvey's help; and what it reads of them."""
 
 import shutil
-from dataclasses import replace
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,12 +9,11 @@ from astropy.io import fits
 
 import toy
 from xsurvey.errors import collected_warnings
-from xsurvey.runtime.execution import Execution
-from xsurvey.runtime.runner import run_job
 from xsurvey.spectra import loading
 from xsurvey.spectra.channels import read_channels
 from xsurvey.spectra.pipeline import maps_job
 from xsurvey.spectra.response import read_response
+from xsurvey.store.workspace import Workspace
 
 CHANNELS = 64
 CHANNEL_EDGES, ENERGY_EDGES = np.linspace(0.3, 9.9, CHANNELS + 1), np.linspace(0.2, 10.2, 101)
@@ -79,38 +78,27 @@ def write(folder, files):
 
 
 def read(source, **options):
-    """All that a fit of the first spectra would be given, and the warnings, with nothing compiled."""
-    job, found = (
-        maps_job(source, source.with_name("out.zarr"), **{"nh": 0.1, "band": BAND, "free": "velocity"} | options),
-        {},
-    )
-
-    def stages(workspace):
+    """All that a fit of the last spectra would be given, and the warnings, with nothing compiled."""
+    job = maps_job(source, source.with_name("out.zarr"), **{"nh": 0.1, "band": BAND, "free": "velocity"} | options)
+    shutil.rmtree(job.output, ignore_errors=True)
+    with collected_warnings() as warnings, closing(Workspace(job.output, job.kind, overwrite=False)) as workspace:
         (task,) = next(job.stages(workspace)).tasks
         fitting, piece = task.argument.fitting, task.argument.pieces[-1]
         files = piece.source.response.parts[0][0]
         channels, response = read_channels(files), read_response(files)
-        channels.checked_in(fitting.band)
         fitter = SimpleNamespace(channels=channels, chosen=channels.in_band(fitting.band.envelope))
         rows = loading._read(fitting, fitter, loading.Wanted(piece.source, piece.box, np.r_[piece.box]), None)
-        used = np.broadcast_to(rows["exposure"] > 0, rows["counts"].shape)
-        found.update(
-            model=fitting.model,
-            counts=np.where(used, rows["counts"], 0),
-            exposure=used * rows["exposure"],
-            under=used * rows.get("level", 0) * rows.get("scale", 1),
-            folded=(response.matrix @ (np.diff(response.energy_bins)[:, 0] * (20 - response.energy_bins.mean(axis=1))))[
-                fitter.chosen
-            ],
-            energy=channels.bins[fitter.chosen],
-        )
-        yield from ()
-        return {}
-
-    with collected_warnings() as warnings:
-        run_job(replace(job, stages=stages), Execution(), overwrite=True)
-    shutil.rmtree(job.output)
-    return SimpleNamespace(**found, warnings=warnings)
+    used = np.broadcast_to(rows["exposure"] != 0, rows["counts"].shape)
+    photons = np.diff(response.energy_bins)[:, 0] * (20 - response.energy_bins.mean(axis=1))
+    return SimpleNamespace(
+        model=fitting.model,
+        counts=np.where(used, rows["counts"], 0),
+        exposure=used * rows["exposure"],
+        under=used * rows.get("level", 0) * rows.get("scale", 1),
+        folded=(response.matrix @ photons)[fitter.chosen],
+        energy=channels.bins[fitter.chosen],
+        warnings=warnings,
+    )
 
 
 def is_same(one, other):

@@ -126,7 +126,7 @@ DOUBTFUL = {
     r"a\.pha: has no BACKSCAL": lambda: {"a.pha": source(BACKSCAL=None), "b.pha": background(BACKSCAL=8.0)},
 }
 REFUSED = {
-    r"a\.arf: its area is NaN or negative at 5\.2-5\.3": lambda: {
+    r"a\.arf: its area is NaN, negative or absurd at 5\.2-5\.3": lambda: {
         "a.arf": changed(arf(), columns={"SPECRESP": at(50, np.nan)})
     },
     r"a\.rmf: holds NaN at 5\.2-5\.3": lambda: {"a.rmf": changed(rmf(), columns={"MATRIX": at(50, np.nan)})},

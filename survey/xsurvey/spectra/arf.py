@@ -10,6 +10,7 @@ from xsurvey.spectra.band import Flaw
 from xsurvey.store.fitsfile import open_fits
 from xsurvey.store.provenance import InputFile
 
+MAX_AREA = 1e15  # cm^2; more is a fill value
 ROUNDING = 1e-4  # of the peak: a negative area this small is 0
 
 
@@ -75,11 +76,13 @@ def read_arf(file: InputFile) -> Arf:
         bins, area, labels = bins[order], area.reshape(len(bins))[order], ogip.labels(found[0].header)
         if np.any(bins[1:, 0] < bins[:-1].mean(axis=1) * (1 - 1e-6)):
             raise ValueError("its energy bins overlap")
-        good = np.isfinite(area) & (area >= -ROUNDING * np.max(area, where=np.isfinite(area), initial=0))
+        good = (area < MAX_AREA) & (area >= -ROUNDING * np.max(area, where=area < MAX_AREA, initial=0))
         if not area[good].any():
             raise ValueError("its area is nowhere positive")
     area = np.where(good, area.clip(0), np.interp(bins[:, 0], bins[good, 0], area[good].clip(0)))
-    message = f"{file.path}: its area is NaN or negative at {{where}}; make it again, or leave that out of --band"
+    message = (
+        f"{file.path}: its area is NaN, negative or absurd at {{where}}; make it again, or leave that out of --band"
+    )
     return Arf(file.path, bins, area, labels, [] if good.all() else [Flaw(message, bins[~good], is_fatal=True)])
 
 

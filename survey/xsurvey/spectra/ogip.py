@@ -43,8 +43,15 @@ def first_channel(hdu: Any, column: str) -> int | None:
     return None if first is None else int(first)
 
 
+def numeric(hdu: Any, name: str) -> np.ndarray:
+    """A column of numbers, of fixed or variable length."""
+    if (values := hdu.data[name]).dtype.kind not in "iufO":
+        raise ValueError(f"{name} does not hold numbers")
+    return values
+
+
 def column_in(hdu: Any, name: str, unit: str) -> np.ndarray:
-    return np.array(hdu.data[name], float) * keywords.unit_factor(hdu.columns[name].unit, unit, name)
+    return np.array(numeric(hdu, name), float) * keywords.unit_factor(hdu.columns[name].unit, unit, name)
 
 
 def energy_bins(hdu: Any, low: str, high: str) -> np.ndarray:

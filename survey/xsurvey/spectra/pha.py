@@ -18,6 +18,7 @@ from xsurvey.store.fitsfile import FitsArray
 
 # Chandra's gratings keep a background from either side of the source, each with its own BACKSCAL.
 BACKGROUND_COLUMNS = {"BACKGROUND_UP": "BACKSCUP", "BACKGROUND_DOWN": "BACKSCDN"}
+LARGEST = 1e20  # more is a fill value
 _OTHER_BACKGROUND = re.compile(r"BACKGROUND|(BG|BKG|BGD|BACK)_?(COUNTS|RATE)")
 _NOT_PER_CHANNEL = re.compile(r"ev|erg|ang|cm|m\W*2|arc|deg|sr", re.IGNORECASE)
 
@@ -64,8 +65,10 @@ class PhaTable:
 
     def _numeric(self, name: str) -> FitsArray:
         column = self.array(name)
-        if np.dtype(column.dtype).kind not in "iuf":
+        if np.dtype(column.dtype).kind not in "iuf" or (column.is_logical and name != "QUALITY"):
             raise ValueError(f"{name} does not hold numbers")
+        if (np.abs(_first_and_last(column)) > LARGEST).all():
+            raise ValueError(f"{name} holds only fill values")
         return column
 
     def number(self, name: str) -> FitsArray | float | None:

@@ -3,7 +3,7 @@
 import gc
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
 MAX_ENTRIES = 150_000_000
-MAX_EFFICIENCY = 2.0  # redistribution alone sums to about 1; with the area in it, to many cm^2
+MIN_EFFICIENCY, MAX_EFFICIENCY = 0.01, 2.0  # redistribution alone sums to about 1; with the area in it, to many cm^2
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,13 @@ def read_rmf(file: InputFile) -> Rmf:
     matrix = _sparse(joined, values, len(channel_bins))
     flaws += _clear_nans(matrix, energy_bins, path)
     numbers = np.arange(len(channel_bins)) + (origins[0][0] if first is None else first)
-    response = Response(energy_bins, channel_bins, numbers, matrix, labels, tuple(flaws))
+    response = Response(energy_bins, channel_bins, numbers, matrix, labels)
     if {*factors} != {1}:
         response.scale(np.repeat(factors, [len(grid) for grid in grids]))
-    has_area = bool(response.totals().max() > MAX_EFFICIENCY)
-    return Rmf(response, None if kind == "FULL" and not has_area else has_area, grids)
+    if (peak := response.totals().max()) < MIN_EFFICIENCY:
+        flaws.append(Flaw(f"{path}: records at most {peak:.2g} of the photons at any energy; check that it is whole"))
+    has_area = bool(peak > MAX_EFFICIENCY)
+    return Rmf(replace(response, flaws=tuple(flaws)), None if kind == "FULL" and not has_area else has_area, grids)
 
 
 @lru_cache(maxsize=8)
@@ -138,8 +140,10 @@ def _leading(column: Any, lengths: np.ndarray) -> list[np.ndarray]:
 
 def _groups(hdu: Any) -> _Groups:
     """With `starts` as F_CHAN has them."""
-    counts = np.array(hdu.data["N_GRP"], int).reshape(len(hdu.data))
-    starts, lengths = (np.concatenate(_leading(hdu.data[name], counts)).astype(int) for name in ("F_CHAN", "N_CHAN"))
+    counts = np.array(ogip.numeric(hdu, "N_GRP"), int).reshape(len(hdu.data))
+    starts, lengths = (
+        np.concatenate(_leading(ogip.numeric(hdu, name), counts)).astype(int) for name in ("F_CHAN", "N_CHAN")
+    )
     if not np.any(lengths) or lengths.min() < 0:
         raise ValueError("N_CHAN is negative, or all 0")
     entries = np.diff(np.append(0, np.cumsum(lengths))[np.append(0, np.cumsum(counts))])
@@ -165,7 +169,7 @@ def _origin(hdu: Any, groups: _Groups, first: int | None, channels: int) -> tupl
 def _values(parts: list[Any], groups: list[_Groups]) -> np.ndarray:
     if (total := sum(own.entries.sum() for own in groups)) > MAX_ENTRIES:
         raise ValueError(f"its {total:,} entries exceed the limit of {MAX_ENTRIES:,}; make it with a split matrix")
-    columns = (_leading(part.data["MATRIX"], own.entries) for part, own in zip(parts, groups, strict=True))
+    columns = (_leading(ogip.numeric(part, "MATRIX"), own.entries) for part, own in zip(parts, groups, strict=True))
     return np.concatenate([piece for pieces in columns for piece in pieces], dtype=np.float32)
 
 

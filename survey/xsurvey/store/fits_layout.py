@@ -105,6 +105,8 @@ def _data_bytes(values: dict[str, str]) -> int:
 
 
 def _field_bytes(values: dict[str, str], key: str) -> int:
-    if not (form := re.match(f"' *([0-9]*)([{''.join(FIELD_BITS)}])", values.get(key, "").upper())):
+    if not (
+        form := re.match(f"' *([0-9]*)([{''.join(FIELD_BITS)}])(?:(?<=[PQ])|(?![A-Z]))", values.get(key, "").upper())
+    ):
         raise ValueError(f"{key} = {values.get(key, 'nothing')} is not a column format")
     return -(-int(form[1] or 1) * FIELD_BITS[form[2]] // 8)
