@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 WORKER = "xsurvey.frames.filtering.worker"
 PARTITION_ROWS = 2**19
 LEAST_CHUNK, MOST_CHUNK, CHUNKS = 2**20, 2**22, 128
-# The fewest measure a 2% loss to 0.05 points, or 0.08 for the slower cascade.
-FEWEST_PROBES, FEWEST_CASCADE_PROBES, MOST_PROBES = 100_000, 40_000, 2_000_000
+# The fewest measure a 2% loss to 0.06 points, or 0.1 for the slower cascade.
+FEWEST_PROBES, FEWEST_CASCADE_PROBES, MOST_PROBES = 64_000, 26_000, 1_300_000
 
 
 def filter_frames(
@@ -257,8 +257,8 @@ def _partition_tasks(filtering: Filtering, intake: Intake) -> list[Task]:
     shares = partition(intake.sources, intake.blocks, 2 * size if is_small else size)
     rows = sum(share.rows for share in shares)
     # Probing a few frames over and over soon tells nothing new.
-    fewest = min(FEWEST_CASCADE_PROBES if is_cascade else FEWEST_PROBES, 10_000 + 40 * intake.frames)
-    probes, tasks = min(max(rows // 50, fewest), MOST_PROBES), []
+    fewest = min(FEWEST_CASCADE_PROBES if is_cascade else FEWEST_PROBES, 8000 + 25 * intake.frames)
+    probes, tasks = min(max(rows // 80, fewest), MOST_PROBES), []
     for number, share in enumerate(shares):
         part = Partition(filtering, number, share, -(-probes * share.rows // rows))
         needs = [f"{intake.made_by}/{source}" for source in share.sources] if intake.made_by else []

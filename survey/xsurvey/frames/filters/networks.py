@@ -27,15 +27,16 @@ class Compiled:
     """`function(network, *arrays)` for arrays of any length. Each row's result must depend on that row alone."""
 
     def __init__(self, network: nnx.Module, function: Callable[..., Any], batch: int) -> None:
-        graph, self.state = nnx.split(network)
+        graph, state = nnx.split(network)
+        self.weights, tree = jax.tree.flatten(state)  # or every batch would flatten them again
         self.batch = batch if jax.default_backend() == "cpu" else batch * ACCELERATOR_BATCHES
-        self.kernel = jax.jit(lambda state, *arrays: function(nnx.merge(graph, state), *arrays))
+        self.kernel = jax.jit(lambda weights, *arrays: function(nnx.merge(graph, tree.unflatten(weights)), *arrays))
 
     def __call__(self, *arrays: Any) -> np.ndarray:
         count = len(arrays[0])
         with jax.default_matmul_precision("highest"):  # not a GPU's TF32
             parts = [
-                self.kernel(self.state, *(padded(array[start : start + self.batch], self.batch) for array in arrays))
+                self.kernel(self.weights, *(padded(array[start : start + self.batch], self.batch) for array in arrays))
                 for start in range(0, max(count, 1), self.batch)
             ]
         return np.concatenate(parts)[:count]

@@ -29,6 +29,8 @@ def _broken_trails(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     """Faint clusters in line with a valid event, from whose trail noise has parted them; and those events."""
     events, clusters = scene.events, scene.clusters
     faint = np.flatnonzero(scene.is_soft & (clusters.peak < 2 * scene.thresholds.event))
+    if not len(faint):
+        return faint, faint
     bright = np.flatnonzero(events.valid & (FAINT * events.energy > scene.thresholds.event))
     pieces = take(Points(clusters.frame, clusters.x, clusters.y), faint)
     parents = Points(events.frame[bright], *scene.true_position(bright))
