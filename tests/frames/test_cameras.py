@@ -42,6 +42,13 @@ def test_a_step_in_one_amplifier_makes_no_events(run, part, step):
     assert_xrays(run(frames), XRAYS)
 
 
+def test_a_step_in_no_amplifiers_shape_is_warned_of(run):
+    frames = FRAMES.copy()
+    frames[17:, :20, :24] += 25
+    with pytest.warns(XsurveyWarning, match="3 frames, from frame 17"):
+        run(frames)
+
+
 @pytest.mark.parametrize("stated", [None, "2x2"])
 def test_row_noise_goes_amplifier_by_amplifier(run, stated):
     events = run(digitised(XRAYS, gains=np.full((2, 2), 5), row_noise=20), amplifiers=stated)

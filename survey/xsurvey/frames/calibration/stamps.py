@@ -37,7 +37,7 @@ def cut_stamps(exposures: Exposures, pedestal: np.ndarray, progress: Progress) -
     dy, dx = np.mgrid[-ROWS : ROWS + 1, -COLUMNS : COLUMNS + 1].reshape(2, -1)
     is_island, found = abs(dy) <= 2, []
     runs = [run for group in group_frames(exposures.stacks) for run in group]
-    for (pixels, unusable, _), number in lit_batches(runs, pedestal, readout):
+    for (pixels, unusable, *_), number in lit_batches(runs, pedestal, readout):
         bright = take(pixels, (pixels.energy > cut) & (pixels.energy < SATURATED))
         islands = energies_at(pixels, rows_around(pixels, layout, bright, (dx[is_island], dy[is_island])), np.nan)
         peaks = take(bright, (islands.argmax(axis=1) == is_island.sum() // 2) & np.isfinite(islands).all(axis=1))

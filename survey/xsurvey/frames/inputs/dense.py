@@ -45,15 +45,18 @@ def group_frames(stacks: Sequence[FrameStack]) -> list[list[Run]]:
 def threshold_frames(argument: tuple[Sequence[Run], Readout, Path, Path]) -> Done:
     runs, readout, pedestal_path, path = argument
     pedestal, blocks, dropped, unknown, rows = np.load(pedestal_path), [], [], 0, 0
+    flooded = []
     with path.open("wb") as file:
         for lit, number in lit_batches(runs, pedestal, readout):
             records = np.rec.fromarrays([lit.pixels.frame + number, *lit.pixels[1:]], RECORD)
             file.write(records.tobytes())
             dropped += (number + np.flatnonzero(lit.unusable)).tolist()
+            flooded += (number + np.flatnonzero(lit.flooded)).tolist()
             unknown, rows = unknown + lit.unknown, rows + len(records)
     if rows:
         blocks = list(blocks_of(np.memmap(path, RECORD, "r")["frame"], 0, max(2**15, rows // 64)))
-    return Done({"rows": rows, "blocks": blocks, "dropped": dropped, "unknown": unknown}, [path])
+    faults = {"dropped": dropped, "unknown": unknown, "flooded": flooded[:1], "n_flooded": len(flooded)}
+    return Done({"rows": rows, "blocks": blocks, **faults}, [path])
 
 
 def lit_batches(runs: Sequence[Run], pedestal: np.ndarray, readout: Readout) -> Iterator[tuple[Lit, int]]:

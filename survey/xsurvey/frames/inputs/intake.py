@@ -16,7 +16,7 @@ from xsurvey.frames.inputs.bias import Exposures
 from xsurvey.frames.inputs.dense import LISTED, group_frames
 from xsurvey.frames.inputs.good_times import Spell, joined, measured_period, union, without_frames
 from xsurvey.frames.inputs.inputs import agreed
-from xsurvey.frames.inputs.readout import Readout
+from xsurvey.frames.inputs.readout import FLOODED_SHARE, Readout
 from xsurvey.frames.inputs.scan import SCAN_ROWS, Block, block_size, check_distinct_frames
 from xsurvey.runtime.job import Stage, Task
 
@@ -125,6 +125,12 @@ def take_frames(
     frames, dropped = sum(map(len, stacks)), [frame for result in results for frame in result["dropped"]]
     if len(dropped) == frames:
         raise XsurveyError(f"{name}: every frame is blank, saturated or mostly lit; check --dark and --gain")
+    if 0 < (flooded := sum(result["n_flooded"] for result in results)) < 0.9 * frames:
+        first = next(frame for result in results for frame in result["flooded"])
+        warn(
+            f"{name}: {flooded:,} frames, from frame {first}, have over {FLOODED_SHARE:.0%} of their pixels lit; "
+            "unless that is a flare, the bias of a part has stepped, so list the amplifiers in a camera file"
+        )
     blank = PixelList(name, 0, {})
     sources = [
         replace(blank, rows=result["rows"], columns={field: ScratchColumn(part, field) for field in Pixels._fields})

@@ -28,6 +28,7 @@ from xsurvey.frames.inputs.levels import (
 CACHE_PIXELS = 2**18
 # A frame may have a step in its bias if this share of an amplifier's pixels is this many read noises from its level.
 STRAY_SHARE, STRAY_SIGMAS = 0.02, 3.5
+FLOODED_SHARE, MIN_FLOODED = 0.05, 300  # lit pixels
 STEPS_EXAMINED = 3  # frames of a batch
 
 
@@ -42,6 +43,7 @@ class Lit(NamedTuple):
     pixels: Pixels  # sorted
     unusable: np.ndarray  # for each frame, whether it is blank, saturated, or mostly lit or NaN
     unknown: int  # NaN pixels in the other frames
+    flooded: np.ndarray  # for each of those, whether more is lit than events usually light
 
 
 class _Levelled:
@@ -169,13 +171,15 @@ class Batch:
             pixels = join(part.pixels(*part.lit) for part in parts)
         is_mostly_lit = np.bincount(pixels.frame, minlength=len(self.stored)) > max(layout.area // 2, 64)
         pixels = take(pixels, ~is_mostly_lit[pixels.frame])
+        counts = np.bincount(pixels.frame[np.isfinite(pixels.energy)], minlength=len(self.stored))
+        flooded = counts > max(FLOODED_SHARE * layout.area, MIN_FLOODED)
         unknown = int((~np.isfinite(pixels.energy)).sum())
         if any(self.readout.halo):
             around = self._around(take(pixels, pixels.energy > self.readout.thresholds.event), layout)
             pixels = join([pixels, *(part.pixels_at(*around) for part in parts)])
         pixels = take(pixels, np.isfinite(pixels.energy))
         pixels = take(pixels, np.unique(layout.keys(*pixels[:3]), return_index=True)[1])
-        return Lit(without_cti(pixels, camera.amplifiers), self.unusable | is_mostly_lit, unknown)
+        return Lit(without_cti(pixels, camera.amplifiers), self.unusable | is_mostly_lit, unknown, flooded)
 
     def _around(self, bright: Pixels, layout: Layout) -> tuple[np.ndarray, ...]:
         """The frame, y and x of the pixels in the halos, once each."""
