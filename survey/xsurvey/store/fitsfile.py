@@ -37,6 +37,8 @@ def _damaged(name: Path, cause: object) -> XsurveyError:
 
 def is_fits(path: Path) -> bool:
     """Whether it starts as a FITS file does, plain or gzipped."""
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         return file.read(9).startswith((b"SIMPLE  =", GZIP))
 

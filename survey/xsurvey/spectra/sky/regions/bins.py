@@ -8,8 +8,9 @@ from xsurvey.errors import XsurveyError
 from xsurvey.spectra.sky.field import BLOCK_PIXELS, Field
 from xsurvey.spectra.sky.regions.coordinates import Placer
 from xsurvey.spectra.sky.regions.region import Region, blamed_on
-from xsurvey.spectra.sky.regions.tables import is_fits, read_region_table
+from xsurvey.spectra.sky.regions.tables import read_region_table
 from xsurvey.spectra.sky.regions.text import read_region_text
+from xsurvey.store.fitsfile import is_fits
 from xsurvey.store.provenance import InputFile
 
 NUDGE = np.array([[1e-7], [2e-7]])  # gives a centre on the border of two regions to just one

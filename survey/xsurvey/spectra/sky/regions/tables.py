@@ -36,13 +36,6 @@ USED = {  # positions, sizes and angles
 }
 
 
-def is_fits(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(9).startswith((b"SIMPLE  =", b"\x1f\x8b"))
-
-
 def read_region_table(path: Path) -> Iterator[Region]:
     """Without a COMPONENT column, each row stands alone, as a line of text does."""
     with open_fits(path) as hdus, blamed_on(str(path)):

@@ -9,6 +9,7 @@ from xsurvey.spectra.sky.options import numbers
 from xsurvey.spectra.sky.regions.coordinates import DETECTOR, IMAGE, PHYSICAL, SKY_FRAMES
 from xsurvey.spectra.sky.regions.expressions import MARKS, parse, whole
 from xsurvey.spectra.sky.regions.region import Region, blamed_on, only_excluded
+from xsurvey.spectra.sky.regions.shapes import SHAPES, SYNONYMS
 from xsurvey.store.text_file import read_text
 
 FRAMES = (IMAGE, PHYSICAL, DETECTOR, *SKY_FRAMES)
@@ -16,6 +17,8 @@ OTHER_FRAMES = re.compile(r"linear|amplifier|wcs[a-z0]|tile\s*\d+")
 MARK = rf"[-+]?\s*(?:[a-z]+\s+point|{'|'.join(MARKS)})\b\s*(?:\([^()]*\)|[^()a-z]*)"
 SPREADSHEET_ROW = re.compile(r'[\d":-]+( ?, ?[\d":-]*)*|[\d":-]+( ?; ?[\d":-]*)*')  # of detector pixels
 QUOTED = r"""\{[^}]*\}|"[^"]*"|'[^']*'"""
+NEXT_STATEMENT = rf"[-+!(\s]*(?:{'|'.join([*SHAPES, *SYNONYMS])})\s*(?:\(|[-+.\d])|\s*(?:{'|'.join(FRAMES)})\s*(?:;|$)"
+REMARK_END = re.compile(rf"=\s*(?:{QUOTED})|(?P<semicolon>;)(?={NEXT_STATEMENT})", re.IGNORECASE)
 TYPESET = str.maketrans("\u2018\u2019\u2032\u201c\u201d\u2033\u2212\u2013", "'''\"\"\"--")
 
 
@@ -27,9 +30,10 @@ def read_region_text(path: Path) -> Iterator[Region]:
         origin = f"{path}, line {number}"
         if SPREADSHEET_ROW.fullmatch(code):
             code = code.replace('"', "").replace(";", ",")
-        for statement in filter(None, (part.strip(" \t,") for part in code.split(";"))):
+        statements = list(filter(None, (part.strip(" \t,") for part in code.split(";"))))
+        for place, statement in enumerate(statements, start=1):
             statement, is_chained = statement.removesuffix("||").strip(), statement.endswith("||")
-            properties = defaults | _properties(remark)
+            properties = defaults | _properties(remark if place == len(statements) else "")
             # DS9 also chains the cells of a panda whose steps are uneven.
             if is_chained and not properties.keys() & {"panda", "epanda", "bpanda"}:
                 composite = composite or properties.get("text") or origin
@@ -64,11 +68,7 @@ def _regions(
 def _lines(text: str) -> Iterator[tuple[int, str, str]]:
     """The number, lower-case code and remark of each line, joined with any that its expression runs on into."""
     start, codes, remarks, depth = 0, [""], [""], 0
-    for number, line in enumerate(text.translate(TYPESET).splitlines(), start=1):
-        # DS9 hides from other programs, behind a #, the marks that only it knows.
-        if hidden := re.match(rf"#\s*({'|'.join(MARKS)})\([^()]*\)(\s*\|\|)?(?=\s*($|\w+=))", line):
-            line = f"{hidden[0][1:]} #{line[hidden.end() :]}"
-        code, _, remark = line.partition("#")
+    for number, code, remark in _code_and_remarks(text):
         if not (code := " ".join(re.sub(r"\{[^}]*\}", "", code).lower().split())):
             continue
         if not (depth > 0 or codes[-1].endswith(("&", "*", "+", "^", "-", "\\")) or code.startswith(tuple("&|*^"))):
@@ -80,6 +80,19 @@ def _lines(text: str) -> Iterator[tuple[int, str, str]]:
         remarks.append(remark)
         depth += code.count("(") - code.count(")")
     yield start, " ".join(codes).replace("\\", ""), " ".join(remarks)
+
+
+def _code_and_remarks(text: str) -> Iterator[tuple[int, str, str]]:
+    """With their line's number. As in DS9, a semicolon after a shape's properties may start the next shape."""
+    for number, line in enumerate(text.translate(TYPESET).splitlines(), start=1):
+        # DS9 hides from other programs, behind a #, the marks that only it knows.
+        if hidden := re.match(rf"#\s*({'|'.join(MARKS)})\([^()]*\)(\s*\|\|)?(?=\s*($|\w+=))", line):
+            line = f"{hidden[0][1:]} #{line[hidden.end() :]}"
+        code, _, rest = line.partition("#")
+        while code.strip():
+            end = next((match.start() for match in REMARK_END.finditer(rest) if match["semicolon"]), len(rest))
+            yield number, code, rest[:end]
+            code, _, rest = rest[end + 1 :].partition("#")
 
 
 def _properties(remark: str) -> dict[str, str]:
