@@ -83,6 +83,8 @@ SAME = {
     "NaN in the RMF above the band": lambda: {"a.rmf": changed(rmf(), columns={"MATRIX": at(99, np.nan)})},
     "a type II ARF of one row": lambda: {"a.arf": type_two_arf(1), "a.pha": source(ANCRFILE="a.arf{1}")},
     "junk in CHANNEL": lambda: {"a.rmf": changed(rmf(), 1, columns={"CHANNEL": lambda c: c * 7919 % 5})},
+    "CHANNEL shuffled": lambda: {"a.rmf": changed(rmf(), 1, columns={"CHANNEL": lambda c: c * 7 % 64 + 1})},
+    "CHANNEL reversed": lambda: {"a.rmf": changed(rmf(), 1, columns={"CHANNEL": lambda c: c[::-1]})},
     "EBOUNDS in falling order": lambda: {"a.rmf": reversed_ebounds()},
     "channels from 0": lambda: {"a.rmf": rmf(first=0)},
     "no TLMIN, and channels from 1": lambda: {"a.rmf": changed(rmf(), TLMIN4=None)},

@@ -122,8 +122,16 @@ def _channels(bounds: Any) -> tuple[np.ndarray, int | None]:
     if "CHANNEL" in ogip.column_names(bounds):
         numbers = np.array(bounds.data["CHANNEL"], float).reshape(len(bins))
         if np.all(np.diff(np.sort(numbers)) == 1):
-            return bins[np.argsort(numbers)], int(numbers.min())
+            by_number = bins[np.argsort(numbers)]
+            # Numbers that would put ordered rows out of order are junk too, though each comes once.
+            return max(bins, by_number, key=_orderliness), int(numbers.min())
     return bins, None
+
+
+def _orderliness(bins: np.ndarray) -> int:
+    """2 if the energies rise, 1 if they fall, as a grating's do, and else 0."""
+    steps = np.diff(bins.sum(axis=1))
+    return 2 if np.all(steps >= 0) else int(np.all(steps <= 0))
 
 
 def _leading(column: Any, lengths: np.ndarray) -> list[np.ndarray]:
