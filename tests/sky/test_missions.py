@@ -7,7 +7,7 @@ from astropy.io import fits
 import observed
 import toy
 from observed import write_events, write_flat_response, write_imaged
-from xsurvey import XsurveyError
+from xsurvey import XsurveyError, XsurveyWarning
 from xsurvey.spectra.instruments import gaussian_response, write_response
 
 pytestmark = pytest.mark.filterwarnings("ignore::xsurvey.errors.XsurveyWarning")
@@ -67,6 +67,7 @@ def test_energies_go_by_ebounds(binned, tmp_path, events, rng, column, per_kev, 
     ("keywords", "column", "response"),
     [
         ({"CREATOR": "SIXTE"}, "PHA", "raw.rsp"),
+        ({"PHA2PI": "none"}, "PHA", "raw.rsp"),
         ({"EVTYPE": "PATTERN", "TELESCOP": "eROSITA", "PHA2PI": ""}, "PHA", "raw.rsp"),
         ({"EVTYPE": "PATTERN", "PHA2PI": "p2p.fits"}, "PI", "corrected.rsp"),
         ({"PHA_BINS": 2000, "CHANTYPE": "PHA", **PN}, "PHA", "raw.rsp"),  # SOXS
@@ -79,6 +80,21 @@ def test_simulators_name_their_column_and_response(binned, tmp_path, toy_rmf, ev
     result = binned(path, rmf=None)
     np.testing.assert_array_equal(spectrum(result), np.bincount(events[column], minlength=toy.CHANNELS))
     assert np.isnan(result[1]["back_scale"]).all()
+
+
+def test_corrected_events_that_name_only_the_raw_response_are_warned_of(binned, tmp_path, toy_rmf, events):
+    path = write_imaged(tmp_path / "a.evt", events, PHA2PI="p2p.fits", RESPFILE=toy_rmf.name)
+    (tmp_path / toy_rmf.name).write_bytes(toy_rmf.read_bytes())
+    with pytest.warns(XsurveyWarning, match="names no PIRMF"):
+        binned(path, rmf=None)
+
+
+def test_a_template_needs_the_area_of_events_without_sky_coordinates(binned, tmp_path, events):
+    path = write_events(tmp_path / "a.evt", events)
+    (template := tmp_path / "t.txt").write_text("0.05 1\n50 1\n")
+    with pytest.raises(XsurveyError, match="--source-area"):
+        binned(path, background_template=template)
+    assert binned(path, background_template=template, source_area=0.1)[1]["pixels"].sum() == 256
 
 
 def test_a_real_missions_pha_is_not_taken_for_pi(binned, tmp_path, events):

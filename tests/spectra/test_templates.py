@@ -8,6 +8,9 @@ from astropy.table import Table
 import ogip_set
 from ogip_set import LINKS, SOURCE, rmf, spectrum
 from xsurvey import XsurveyError
+from xsurvey.spectra import pipeline
+from xsurvey.spectra.background import Backgrounds
+from xsurvey.spectra.fitting import Fitting
 
 KNOTS = [0.1, 5, 11], [0.03, 0.02, 0.002]
 PLAIN = "0.1 0.03\n5 0.02\n11 0.002\n"
@@ -20,6 +23,13 @@ FORMS = {
     "quoted": '"energy","rate"\n"0.1","0.03"\n"5","0.02"\n"11","0.002"\n',
     "a commented header with units": "# Energy (eV)  Rate [cts/s/keV/deg^2]\n100 108\n5000 72 # knee\n11000 7.2\n",
     "errors and notes": "note,rate,rate_err,energy_keV\nlow,0.03,0.1,0.1\n,0.02,0.1,5\nhigh,0.002,0.1,11\n",
+    "commas and spaces": "energy, rate\n0.1, 0.03\n5, 0.02\n11, 0.002\n",
+    "a first row without a rate": "E (keV),rate (ct/s/keV/deg2)\n0.05,\n0.1,108\n5,72\n11,7.2\n",
+    "a row of units": "energy,rate\neV,counts/s/keV/deg\u00b2\n100,108\n5000,72\n11000,7.2\n",
+    "units as titles": "# keV counts/(s*keV*deg^2)\n0.1 108\n5 72\n11 7.2\n",
+    "an empty last column": "energy,rate (ct/s/keV/deg2),notes\n0.1,108,\n5,72,\n11,7.2,\n",
+    "titles of several words": "# Energy (keV) Night Earth rate (ct/s/keV/deg2)\n0.1 108\n5 72\n11 7.2\n",
+    "row numbers": ",energy,rate\n0,0.1,0.03\n1,5,0.02\n2,11,0.002\n",
     "falling": "11 0.002\n5 0.02\n0.1 0.03\n",
     "a gap above the band": PLAIN + "12 nan\n13 -1\n",
 }
@@ -59,6 +69,7 @@ def test_units_of_columns(under, tmp_path, name):
         ("E;rate\n1,000;1\n9,000;1\n", "decimals or thousands"),
         ("0 0.03\n12000 0.02\n", "check that it is in keV"),
         ("0.1 0.03\n4 0.02\n5 nan\n6 0.02\n11 0.002\n", "missing or negative values at 4-6 keV"),
+        ("e_lo,e_hi,rate\n0.1,5,\n5,11,\n11,12,\n", "no rates"),
         ("energy,nxb,sky\n0.1,1,1\n11,1,1\n", "names do not tell"),
         ("energy,rate (ct/s/keV)\n0.1,1\n11,1\n", "cannot be converted"),
     ],
@@ -98,6 +109,19 @@ def test_a_backscal_that_gives_no_area_needs_the_option(under, mission):
     with pytest.raises(XsurveyError, match="--source-area"):
         under(PLAIN, of_mission(*mission), source_area=None)
     np.testing.assert_allclose(under(PLAIN, of_mission(*mission), source_area=9).share, 9, rtol=0.01)
+
+
+def test_a_store_that_records_no_template_unit_keeps_the_scaling_of_its_fit(under, monkeypatch):
+    files = of_mission("XRISM", "RESOLVE", 1.0) | {"a.rmf": rmf(efficiency=0.6)}
+    for left_out, share in ({"source_area", "template_unit"}, 0.6), (set(), 9):
+
+        def reopened(store, band, model, network, backgrounds, *others, left_out=left_out):
+            settings = {name: value for name, value in backgrounds.choices().items() if name not in left_out}
+            stored = Backgrounds.of_record(settings, [backgrounds.template.record()])
+            return Fitting(store, band, model, network, stored, *others)
+
+        monkeypatch.setattr(pipeline, "Fitting", reopened)
+        np.testing.assert_allclose(under(PLAIN, files, source_area=9).share, share, rtol=0.01)
 
 
 def test_an_unknown_missions_backscal_is_taken_for_the_area_with_a_warning(under):

@@ -13,7 +13,7 @@ from xsurvey.spectra.band import Band
 from xsurvey.spectra.measured import BackgroundSpectrum, read_measured
 from xsurvey.spectra.settings import PathArgument
 from xsurvey.spectra.stack import Stack
-from xsurvey.spectra.template import check_template
+from xsurvey.spectra.template import TEMPLATE_UNIT, check_template
 from xsurvey.store.provenance import InputFile
 
 
@@ -26,6 +26,8 @@ class Backgrounds:
     area: float | None = None  # arcmin^2 from which `spectrum` was taken
     source_area: float | None = None  # arcmin^2 of each spectrum or pixel of the inputs
     ignore: bool = False
+    # As stores that record no `template_unit` were fitted: scaled by BACKSCAL itself, and by the RMF's efficiency.
+    has_unitless_template: bool = False
 
     @classmethod
     def checked(
@@ -65,6 +67,7 @@ class Backgrounds:
             area=settings.get("background_area"),
             source_area=settings.get("source_area"),
             ignore=settings["ignore_background"] or not files,
+            has_unitless_template=kind == "template" and "template_unit" not in settings,
         )
 
     @property
@@ -102,6 +105,7 @@ class Backgrounds:
     def choices(self) -> dict[str, Any]:
         given = {
             "background": "template" if self.template else self.spectrum and "spectrum",
+            "template_unit": self.template and TEMPLATE_UNIT,
             "background_row": self.spectrum and self.spectrum.row,
             "background_area": self.area,
             "source_area": self.source_area,

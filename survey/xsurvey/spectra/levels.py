@@ -31,7 +31,8 @@ class BackgroundScaling:
         if choices.template:
             parts = self.source.response.parts
             rates = sum(
-                share * template_rates(choices.template, files.rmf)[None, self.chosen] for files, share in parts
+                share * template_rates(choices.template, files.rmf, choices.has_unitless_template)[None, self.chosen]
+                for files, share in parts
             )
             held = dict(self.fitting.model.held).get("background_scale", 1)
             return {"level": rates * np.nan_to_num(exposure * self._sky_area(is_needed=False) * held).astype("f4")}
@@ -91,6 +92,8 @@ class BackgroundScaling:
         if given:
             return given * np.asarray(self._part(stack.pixels))
         mission, remedy = mission_of(stack.labels), "give its area on the sky with --source-area"
+        if self.fitting.backgrounds.has_unitless_template:
+            return self._own_back_scale(remedy)
         if mission is OTHER and not is_needed:
             warn(
                 "the inputs' BACKSCAL is taken as their area in arcmin^2, to scale the template; if it is not, "

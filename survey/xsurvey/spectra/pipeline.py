@@ -225,6 +225,7 @@ def maps_job(
         workspace.attributes["observation"] = _identity(files, sources, observation)
         if mapper:
             sources = yield from mapper.binned(found)
+            mapper.observation.check_area(sources[0].stack, backgrounds)
         elif wcs := sources[0].stack.wcs:
             workspace.attributes["wcs"] = wcs
         store = mapper.group if mapper else workspace.store

@@ -72,9 +72,11 @@ def _read(files: ResponseFiles) -> Response:
     return response
 
 
-def read_redistribution(rmf: InputFile) -> Response:
+def read_redistribution(rmf: InputFile, keeps_efficiency: bool) -> Response:
     """Where in the channels an event is recorded, given that it is: with no area, efficiency or grade fraction."""
-    response, _, grids = read_rmf(rmf)
+    response, has_area, grids = read_rmf(rmf)
+    if keeps_efficiency and has_area is False:
+        return response
     bins, below = response.energy_bins, np.zeros(response.energy_bins.shape)
     for grid, totals in zip(grids, np.split(response.totals(), np.cumsum([len(grid) for grid in grids])), strict=False):
         order = np.argsort(grid[:, 0])

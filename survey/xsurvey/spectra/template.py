@@ -17,9 +17,15 @@ from xsurvey.store.provenance import InputFile
 from xsurvey.store.text_file import read_text
 from xsurvey.store.text_table import numeric_columns
 
+TEMPLATE_UNIT = "ct/(s keV arcmin2)"
 FORM = "give a table of energy (keV) and counts/s/keV/arcmin^2, or of low and high energy and that"
 MAX_ENERGY = 1000.0  # keV; a table that goes further is in eV
 _ENERGY = re.compile(r"(?i)e|(e_|en|energ[a-z]*[_ ]?|e)(lo|hi|low|high|min|max)?([_ ]?k?ev)?|lo|hi|low|high|k?ev")
+_TITLES = (  # a name and a unit
+    r"(?i)([^\[(]*?)[\s_]*(?<![a-z])(c(?:(?:ou)?n?ts?)?/.+)",  # "counts/s/keV/deg2"
+    r"(.*?)\s*[\[(](.+)[\])]",  # "Energy (eV)", "E [keV]"
+    r"(?i)(?:(e[a-z_]*)[_ /])?(k?ev)",  # "energy_eV", "eV"
+)
 _NOT_THE_RATE = re.compile(r"(?i).*(err|sigma|unc|std|width|index|unnamed).*|row|id")
 
 
@@ -84,9 +90,8 @@ def _columns(file: InputFile) -> list[_Column]:
 
 
 def _name_and_unit(title: str) -> tuple[str, str | None]:
-    """From "Energy (eV)", "E [keV]" or "energy_eV"."""
-    parts = re.fullmatch(r"(.*?)\s*[\[(](.+)[\])]", title) or re.fullmatch(r"(?i)(e[a-z_]*)[_ /](k?ev)", title)
-    return (parts[1], parts[2]) if parts else (title, None)
+    parts = next(filter(None, (re.fullmatch(form, title) for form in _TITLES)), None)
+    return (parts[1] or title, parts[2]) if parts else (title, None)
 
 
 def _chosen(columns: list[_Column]) -> list[_Column]:
@@ -94,25 +99,29 @@ def _chosen(columns: list[_Column]) -> list[_Column]:
     if "CHANNEL" in (column.name.upper() for column in columns):
         raise ValueError("it is a spectrum in channels, so give it as --background")
     named = [column for column in columns if not _NOT_THE_RATE.fullmatch(column.name)]
+    if sum(bool(column.name) for column in named) > 1:  # so that a nameless one is a spreadsheet's row numbers
+        named = [column for column in named if column.name]
     energies = [column for column in named if _ENERGY.fullmatch(column.name)]
     rates = [column for column in named if not _ENERGY.fullmatch(column.name)]
     if len(energies) in (1, 2) and len(rates) == 1:
         return sorted(energies, key=lambda column: np.nansum(column.values)) + rates
+    if energies and not rates:
+        raise ValueError("it has energies but no rates")
     if len(named) not in (2, 3) or (energies and len(rates) > 1 and len(named) == 3):
         raise ValueError(f"it has {len(named)} columns of numbers, and their names do not tell which to use")
     return named
 
 
 def _density_factor(rate: _Column) -> float:
-    unit = rate.unit if rate.unit and re.search("(?i)c(oun)?ts?|^c/", rate.unit) else None
-    return unit_factor(rate.unit, "ct/(s keV arcmin2)" if unit else "1/(s keV arcmin2)", rate.name)
+    unit = rate.unit if rate.unit and re.search("(?i)c(ou)?n?ts?|^c/", rate.unit) else None
+    return unit_factor(rate.unit, TEMPLATE_UNIT if unit else "1/(s keV arcmin2)", rate.name)
 
 
 @lru_cache(maxsize=64)
 @cached_on_disk
-def template_rates(file: InputFile, rmf: InputFile) -> np.ndarray:
+def template_rates(file: InputFile, rmf: InputFile, keeps_efficiency: bool) -> np.ndarray:
     """Counts/s in each channel for 1 arcmin^2."""
-    (energy, density, _), response = read_template(file), read_redistribution(rmf)
+    (energy, density, _), response = read_template(file), read_redistribution(rmf, keeps_efficiency)
     below = np.append(0, np.cumsum(np.diff(energy) * (density[1:] + density[:-1]) / 2))
     ends = response.energy_bins
     knot = (np.searchsorted(energy, ends, "right") - 1).clip(0)

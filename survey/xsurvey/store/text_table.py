@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-_NUMBER = re.compile(r"(?i)[-+]?(\d+[.,]?\d*|[.,]\d+)([ed][-+]?\d+)?")
+_NUMBER = re.compile(r"(?i)[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)([ed][-+]?\d+)?")
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "inf", "-", "--")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -24,9 +24,8 @@ def numeric_columns(text: str) -> list[tuple[str, np.ndarray]]:
     if first is None:
         raise ValueError("it has no row of numbers")
     rows, width = rows[first:], max(len(cells) for _, cells in rows[first:])
-    above = [line.lstrip("#! ") for number, line in lines if number < rows[0][0]]
-    titles = _cells(above[-1], separator) if above else []
-    if not len(rows[0][1]) <= len(titles) <= width:  # a remark, not the columns' names
+    titles = _titles([line.lstrip("#! ") for number, line in lines if number < rows[0][0]], separator, width)
+    if len(titles) < len(rows[0][1]):  # a remark, not the columns' names
         titles = []
     columns = []
     for place in range(width):
@@ -36,6 +35,15 @@ def numeric_columns(text: str) -> list[tuple[str, np.ndarray]]:
         ):
             columns.append((titles[place] if place < len(titles) else "", _values(cells)))
     return columns
+
+
+def _titles(above: list[str], separator: str | None, width: int) -> list[str]:
+    """From the last line with no number, since the first rows may lack values."""
+    line = next((line for line in reversed(above) if not any(map(_is_number, _cells(line, separator)))), "")
+    titles = _cells(line, separator)
+    if separator is None and len(titles) > width:  # names of several words, each ending in its unit
+        titles = re.findall(r"\S.*?[\])](?!\S)", line)
+    return titles
 
 
 def _separator(row: str) -> str | None:

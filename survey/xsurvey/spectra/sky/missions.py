@@ -72,6 +72,7 @@ def _square(arcsec: float) -> float:
 EPIC = Mission(
     "XMM-Newton",
     "XMM.*",
+    "(?!RGS).*",
     pi_in_ev=True,
     has_even_channels=True,
     back_scale_unit="pixel",
@@ -143,7 +144,8 @@ def mission_of_events(keywords: Keywords, columns: Collection[str]) -> Mission:
         return named
     if text(keywords, "PHA2PI").lower() not in ("", "none"):
         return SIXTE_CORRECTED
-    if "sixte" in text(keywords, "CREATOR").lower() or "EVTYPE" in keywords or {"PH_ID", "SRC_ID"} <= {*columns}:
+    has_own_names = {"EVTYPE", "PHA2PI"} & {*keywords} or {"PH_ID", "SRC_ID"} <= {*columns}
+    if has_own_names or "sixte" in text(keywords, "CREATOR").lower():
         return SIXTE_IMAGER
     if is_simulated(keywords):
         return SIMULATOR

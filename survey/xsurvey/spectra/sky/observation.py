@@ -22,7 +22,7 @@ from xsurvey.spectra.sky.cutout import cube_cutout
 from xsurvey.spectra.sky.events import Block, EventFile, is_event_file, read_events
 from xsurvey.spectra.sky.field import MAX_PIXELS
 from xsurvey.spectra.sky.images import read_bin_map
-from xsurvey.spectra.sky.missions import CALORIMETER_BACK_SCALE, Mission
+from xsurvey.spectra.sky.missions import CALORIMETER_BACK_SCALE, OTHER, Mission, mission_of
 from xsurvey.spectra.sky.options import SkyOptions
 from xsurvey.spectra.sky.regions import read_regions
 from xsurvey.spectra.sky.table import Row, Table, read_table
@@ -107,6 +107,15 @@ class Observation:
                 readers.append(DetectorReader(file, finder, usable, bins, area))
         return readers, in_band & ~usable
 
+    def check_area(self, bins: Stack, backgrounds: Backgrounds) -> None:
+        """A template needs the bins' area on the sky, for which only an unknown mission's BACKSCAL may stand in."""
+        has_area = bins.sky_area is not None or backgrounds.source_area
+        if backgrounds.template and not has_area and not (self.cube and mission_of(self.cube.labels) is OTHER):
+            raise XsurveyError(
+                f"{self.path}: has no sky coordinates to scale the template by; "
+                "give the arcmin^2 of one pixel of the map with --source-area"
+            )
+
     def record(self) -> dict[str, Any]:
         if self.filtered:
             return self.options.record() | {"max_loss": self.filtered.max_loss, "pixel_size": self.filtered.size}
@@ -165,6 +174,9 @@ def read_sky(
         events = [read_events(file.path, options, exposure, scratch) for file in files]
         _check_together(events, responses)
         rmf, arf, named = events[0].named_files()
+        key = events[0].mission.response_keywords[0]
+        if rmf and not (responses.rmf or options.responses or ogip.named_file(path, events[0].keywords.get(key))):
+            warn(f"{path}: names no {key} for its corrected PI, so RESPFILE is used; give the one for PI with --rmf")
         table = _table(path, options, responses, rmf, arf, backgrounds.in_place_of(named))
         return [], Observation(
             path=path,
