@@ -20,8 +20,8 @@ PROBE = np.dtype([
     ("x", "i2"), ("y", "i2"), ("time", "f8"), ("energy", "f4"), ("score", "f4"), ("follows", "?"), ("weight", "f4"),
 ])  # fmt: skip
 FOLLOWER_SHARE = 0.8
-PIXELS_PER_PROBE = 10  # that the copies may hold, or else half as many as the observation
-MIN_PIXELS = 250_000
+# The copies may hold this many pixels, or else half as many as the observation.
+PIXELS_PER_PROBE, MIN_PIXELS, MAX_PIXELS = 28, 250_000, 1_000_000
 EVENTS_PER_PROBE = 16  # a crowded frame takes several probes, which hardly crowd it more
 MIN_CELL, MAX_CELLS = 64, 16
 
@@ -130,6 +130,6 @@ def _copies(scene: Scene, host: np.ndarray, empty: int, random: np.random.Genera
     number = random.permutation(int(opens.sum()))
     copy, copied = number[np.cumsum(opens) - 1], host[opens][np.argsort(number)]
     sizes = np.bincount(scene.pixels.frame, minlength=empty + 1)[copied]
-    allowed = max(PIXELS_PER_PROBE * len(host), len(scene.pixels.x) // 2, MIN_PIXELS)
+    allowed = max(int(np.clip(PIXELS_PER_PROBE * len(host), MIN_PIXELS, MAX_PIXELS)), len(scene.pixels.x) // 2)
     fit = max(int(np.searchsorted(np.cumsum(sizes), allowed)), 1)
     return order[copy < fit], copy[copy < fit], copied[:fit]
