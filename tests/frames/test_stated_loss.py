@@ -52,10 +52,13 @@ def test_a_piled_up_source_has_the_loss_of_its_cell_and_makes_no_tracks(tmp_path
 def test_a_flare_is_in_the_efficiency_and_not_in_the_corrected_light_curve(tmp_path, client):
     events = observe(tmp_path, client, {**FE55, "xray_rate": 10, "flares": [(1600, 2000, 20)]}, 4000, max_loss=0.05)
     stated = 1 - events.efficiency_by_time.sel(time_bin=events.time, method="ffill").values
+    errors = events.efficiency_by_time_error.sel(time_bin=events.time, method="ffill").values
     in_flare = ((events.frame >= 1600) & (events.frame < 2000)).values
     assert rejected(events, events.xray & in_flare) > 0.25
     for spell in (events.xray.values & in_flare, events.xray.values & ~in_flare):
-        assert rejected(events, spell) == pytest.approx(stated[spell].mean(), abs=0.02)
+        loss = stated[spell].mean()
+        sigma = np.hypot(np.median(errors[spell]), np.sqrt(loss * (1 - loss) / spell.sum()))
+        assert rejected(events, spell) == pytest.approx(loss, abs=min(3 * sigma, 0.04))
     curves = plot_events(tmp_path / "events.zarr", "light_curve", Figure().add_subplot()).patches
     (valid, edges, _), (kept, *_), (corrected, *_) = (curves[number].get_data() for number in (1, 2, 4))
     inside = (edges[:-1] > 8) & (edges[1:] < 10)

@@ -15,6 +15,7 @@ from xsurvey.frames.detector.settings import Thresholds
 CELL = 8
 PILE_UP = 4  # a cluster with up to this many times the minimum-ionising threshold may be piled-up X-rays
 SOFT_A_TRACK = 0.025  # soft clusters that particles make for each track, in our Geant4 libraries
+SPILLS_A_TRACK = 0.0005  # particles make fewer valid events than this with charge outside their islands
 CLOSE, PRIOR_TRACKS = 24, 300
 PAIRED_SHARES = (0.005, 0.06)  # of tracks, that have a sibling that close: in an open cavity, and over a plate
 
@@ -62,6 +63,15 @@ class Scene:
             return self.members[pixel]
         return rows_around(self.pixels, self.layout, take(self.pixels, pixel), island_offsets(self.thresholds.island))
 
+    @cached_property
+    def spills(self) -> np.ndarray:
+        """For each cluster, whether it is soft and holds a valid event and more."""
+        valid, spills = np.flatnonzero(self.events.valid), np.zeros(len(self.is_soft), bool)
+        label = self.label[self.events.pixel[valid]]
+        valid, label = (each[self.clusters.size[label] > 2] for each in (valid, label))
+        spills[label[self.clusters.size[label] > (self.island_rows(valid) >= 0).sum(axis=1)]] = True
+        return spills & self.is_soft
+
     def true_position(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.layout.true_position(self.events.x[events], self.events.y[events])
 
@@ -74,6 +84,7 @@ class Rates:
     particle_share: float  # of the soft clusters
     brightness: np.ndarray  # density of soft clusters in each cell, over the mean; at least 1
     closeness: float  # from 0 to 1: how tight showers are, which tells how near the sensor they start
+    has_trails: bool  # whether X-rays have charge outside their islands, which otherwise betrays a particle
 
     @classmethod
     def of(cls, scene: Scene, frames: float) -> "Rates":
@@ -92,6 +103,7 @@ class Rates:
             track_rate=track_rate,
             particle_share=min(SOFT_A_TRACK * (tracks + 1) / (soft.sum() + 1), 1.0),
             brightness=np.maximum(density / max(counts.mean(), 1e-9), 1),
+            has_trails=bool(scene.spills.sum() > SPILLS_A_TRACK * tracks + 5),
             closeness=float(np.interp(share, PAIRED_SHARES, (0, 1))),
         )
 

@@ -9,7 +9,7 @@ from xsurvey.frames.detector.nearby import Points, nearest
 from xsurvey.frames.detector.pixels import take
 from xsurvey.frames.detector.scene import Rates, Scene
 from xsurvey.frames.filters.networks import Compiled
-from xsurvey.frames.filters.own_charge import cluster_owners
+from xsurvey.frames.filters.own_charge import excused_owners
 from xsurvey_kernels.frames.context import ContextNetwork, Neighbours
 
 # Of tracks, and again of soft clusters. Past this rate of tracks the farther ones say little, and fewer are weighed.
@@ -28,7 +28,7 @@ def neighbours(scene: Scene, rates: Rates, events: np.ndarray) -> Iterator[tuple
     telling = [np.flatnonzero(kind & (weight >= MIN_WEIGHT)) for kind in (scene.is_track, scene.is_soft)]
     kinds = [(rows, take(centres, rows)) for rows in telling]
     count = int(np.clip(MAX_NEIGHBOURS * (CROWDED_RATE / rates.track_rate) ** 2, MIN_NEIGHBOURS, MAX_NEIGHBOURS))
-    points, belongs_to = Points(scene.events.frame[events], *scene.true_position(events)), cluster_owners(scene)
+    points, belongs_to = Points(scene.events.frame[events], *scene.true_position(events)), excused_owners(scene, rates)
     for start in range(0, len(events), EVENTS_AT_ONCE):
         batch = take(points, slice(start, start + EVENTS_AT_ONCE))
         found = [(nearest(batch, places, count), rows) for rows, places in kinds]

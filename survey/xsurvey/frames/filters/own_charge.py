@@ -4,7 +4,7 @@ import numpy as np
 
 from xsurvey.frames.detector.nearby import Points, nearest
 from xsurvey.frames.detector.pixels import take
-from xsurvey.frames.detector.scene import Scene
+from xsurvey.frames.detector.scene import Rates, Scene
 
 FAINT = 0.1  # of an event's peak: a lesser maximum is a ripple in its trail
 MAX_SPILL = 0.5  # of an event's energy, outside its island
@@ -23,6 +23,11 @@ def cluster_owners(scene: Scene) -> np.ndarray:
     pieces, parents = _broken_trails(scene)
     owner[pieces] = parents
     return owner
+
+
+def excused_owners(scene: Scene, rates: Rates) -> np.ndarray:
+    """As `cluster_owners`, but where X-rays leave no trails, charge outside an island counts as company."""
+    return cluster_owners(scene) if rates.has_trails else np.where(scene.spills, -1, cluster_owners(scene))
 
 
 def _broken_trails(scene: Scene) -> tuple[np.ndarray, np.ndarray]:

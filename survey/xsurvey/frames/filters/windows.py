@@ -7,7 +7,7 @@ import numpy as np
 
 from xsurvey.frames.detector.pixels import rows_of, spans
 from xsurvey.frames.detector.scene import Rates, Scene
-from xsurvey.frames.filters.own_charge import cluster_owners
+from xsurvey.frames.filters.own_charge import excused_owners
 from xsurvey_kernels.frames.windows import CHANNEL_EDGES_KEV, CHANNELS, SIDE
 
 PAIRS_AT_ONCE = 2_000_000
@@ -29,7 +29,7 @@ def company(scene: Scene, rates: Rates, events: np.ndarray, binning: int) -> Ite
     plane, reach = scene.layout.spaced(), SIDE // 2 * binning - 1
     rows = np.flatnonzero(rates.informative(scene)[scene.label])
     x, y = scene.layout.true_position(scene.pixels.x[rows], scene.pixels.y[rows])
-    keys, belongs_to = plane.keys(scene.pixels.frame[rows], x, y), cluster_owners(scene)[scene.label[rows]]
+    keys, belongs_to = plane.keys(scene.pixels.frame[rows], x, y), excused_owners(scene, rates)[scene.label[rows]]
     frame, (centre_x, centre_y) = scene.events.frame[events], scene.true_position(events)
     starts = np.searchsorted(keys, plane.keys(frame, 0 * centre_x, np.maximum(centre_y - reach, 0)))
     stops = np.searchsorted(keys, plane.keys(frame, 0 * centre_x, np.minimum(centre_y + reach + 1, plane.height)))
