@@ -16,13 +16,20 @@ ON_GPU = os.environ.get("JAX_PLATFORMS") == "" and sys.argv[1:2] == ["gpu"]
 FAULT = os.environ.get("GPU_FAULT") if ON_GPU else None
 COMPILE_STARTED = []
 
+
+def default_backend():
+    if FAULT == "card in use":
+        raise RuntimeError("Unable to initialize backend 'cuda': CUDA_ERROR_DEVICE_UNAVAILABLE")
+    return "gpu"
+
+
 if ON_GPU and FAULT != "no card":
     if FAULT == "never starts":
         time.sleep(3600)
     monitoring = SimpleNamespace(
         register_scalar_listener=COMPILE_STARTED.append, register_event_duration_secs_listener=lambda listener: None
     )
-    sys.modules["jax"] = SimpleNamespace(default_backend=lambda: "gpu", monitoring=monitoring)
+    sys.modules["jax"] = SimpleNamespace(default_backend=default_backend, monitoring=monitoring)
 
 
 def tasks(function, arguments, device="cpu"):
@@ -60,6 +67,8 @@ def meet(folder):
             compile_until(folder / "never")
         if FAULT == "out of memory":
             raise RuntimeError("RESOURCE_EXHAUSTED: no room on the card")
+        if FAULT == "no room for an argument":
+            raise ValueError("RESOURCE_EXHAUSTED: no room on the card")
     return until(folder / "gpu")
 
 

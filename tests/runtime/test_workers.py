@@ -78,7 +78,12 @@ def test_small_jobs_and_frames_start_no_gpu(card, started, device, count):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("compiles for ever", "still compiling"), ("out of memory", "RESOURCE_EXHAUSTED")]
+    ("fault", "cause"),
+    [
+        ("compiles for ever", "still compiling"),
+        ("out of memory", "RESOURCE_EXHAUSTED"),
+        ("no room for an argument", "RESOURCE_EXHAUSTED"),
+    ],
 )
 def test_the_cpus_finish_what_a_gpu_does_not(card, tmp_path, monkeypatch, said, fault, cause):
     monkeypatch.setenv("GPU_FAULT", fault)
@@ -87,7 +92,7 @@ def test_the_cpus_finish_what_a_gpu_does_not(card, tmp_path, monkeypatch, said, 
     assert cause in said()
 
 
-@pytest.mark.parametrize(("fault", "device"), [("never starts", "any"), ("no card", "gpu")])
+@pytest.mark.parametrize(("fault", "device"), [("never starts", "any"), ("no card", "gpu"), ("card in use", "gpu")])
 def test_a_gpu_that_does_not_start_is_done_without(card, started, monkeypatch, fault, device):
     monkeypatch.setenv("GPU_FAULT", fault)
     assert devices(run_tasks(chores.tasks("where", [0] * 6, device), Execution(1))) == {"cpu"}

@@ -23,6 +23,9 @@ def report(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Write one page that shows a store, and opens offline."""
+    from xsurvey.runtime.gpus import keep_off_gpus
+
+    keep_off_gpus()
     from xsurvey.results.report import write_report
 
     notes = write_report(store, output, bins=bins or (), max_loss=max_loss, overwrite=overwrite)
@@ -43,6 +46,9 @@ def plot(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Make a figure of a store's maps, of one bin's spectrum, or of its events."""
+    from xsurvey.runtime.gpus import keep_off_gpus
+
+    keep_off_gpus()
     from xsurvey.results.figures import write_figure
 
     notes = write_figure(
@@ -62,6 +68,9 @@ def export(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Write maps, a table of fits, one bin's spectrum or the kept events for DS9, HEASoft and XSPEC."""
+    from xsurvey.runtime.gpus import keep_off_gpus
+
+    keep_off_gpus()
     from xsurvey.results.export import export_store
 
     written = export_store(

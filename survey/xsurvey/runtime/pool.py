@@ -122,7 +122,8 @@ class Pool:
         self._send(device)
         may_be_gpu = bool(self._connection.routes) and device != "cpu"
         for label, outcome in zip(calls, outcomes, strict=True):
-            if may_be_gpu and isinstance(outcome, RuntimeError):  # as XLA's are, such as a card with no free memory
+            # JAX raises several types for a card's faults: one with no free memory may give a ValueError.
+            if may_be_gpu and isinstance(outcome, Exception) and not isinstance(outcome, XsurveyError | OSError):
                 self._retry_on_cpu({label: calls[label]}, outcome)
             else:
                 self._ended.append((label, outcome))

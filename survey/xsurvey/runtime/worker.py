@@ -58,12 +58,20 @@ async def serve(
     os._exit(Exit.DROPPED)
 
 
+def _has_gpu() -> bool:
+    try:
+        return importlib.import_module("jax").default_backend() == "gpu"
+    except RuntimeError as error:  # a card that another process has to itself, or too old a driver
+        print("xsurvey: a worker cannot use its GPU:", *str(error).splitlines(), file=sys.stderr, flush=True)
+        return False
+
+
 def main(device: str, *modules: str) -> None:
     gc.disable()  # imports make many objects and no garbage
     for module in modules:
         importlib.import_module(module)
     if device == "gpu":
-        if importlib.import_module("jax").default_backend() != "gpu":
+        if not _has_gpu():
             sys.exit(Exit.NO_GPU)
         compile_one_at_a_time()
     if invitation := sys.stdin.readline():
