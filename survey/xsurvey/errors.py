@@ -1,13 +1,9 @@
 """The one exception and the one warning that users are meant to see."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class XsurveyError(Exception):
@@ -38,28 +34,3 @@ def collected_warnings() -> Iterator[list[str]]:
         yield collected
     finally:
         _collected.reset(token)
-
-
-def keeping_warnings(*caches: Callable[[Any], Any]) -> Callable[[F], F]:
-    """Apply caching decorators, outermost first, so that a hit repeats the warnings of the call that filled it."""
-
-    def decorate(function: Any) -> Any:
-        @wraps(function)
-        def with_warnings(*arguments: Any) -> tuple[Any, list[str]]:
-            with collected_warnings() as messages:
-                return function(*arguments), messages
-
-        cached = with_warnings
-        for cache in reversed(caches):
-            cached = cache(cached)
-
-        @wraps(function)
-        def call(*arguments: Any) -> Any:
-            result, messages = cached(*arguments)
-            for message in messages:
-                warn(message)
-            return result
-
-        return call
-
-    return decorate

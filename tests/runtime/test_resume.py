@@ -132,6 +132,7 @@ def test_a_full_disk(survey, tmp_path):
     try:
         full = xsurvey("run", run_file)
         assert (full.returncode, "No space left" in full.stdout, "Traceback" in full.stderr) == (1, True, False)
+        assert '.py", line' not in full.stderr
         assert "finished" not in succeeds("status", folder / MAPS).splitlines()[0].split(":")[-1]
         subprocess.run(["mount", "-o", "remount,size=500m", results], check=True)
         done = marked(folder)

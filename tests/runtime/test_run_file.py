@@ -1,10 +1,12 @@
+import subprocess
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import toy
-from command import refusal, succeeds, xsurvey
+from command import COMMAND, refusal, succeeds, xsurvey
 from xsurvey import XsurveyError, simulate_spectra
 from xsurvey.runfile import read_run_file
 from xsurvey.runtime.partitions import grown, tiles, whole
@@ -58,3 +60,9 @@ def test_partitions_cover_everything_once(axes, size):
         covered[box] += 1
     assert (covered == 1).all()
     assert np.prod(chunk) >= min(size, covered.size)
+
+
+def test_init_with_no_room_leaves_nothing(tmp_path):
+    limited = ["sh", "-c", 'ulimit -f 1 && exec "$@"', "sh", *COMMAND, "init"]
+    result = subprocess.run(limited, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n"), list(tmp_path.iterdir())) == (1, 1, [])

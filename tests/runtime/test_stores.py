@@ -18,7 +18,7 @@ import xsurvey
 from xsurvey import XsurveyError, XsurveyWarning
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Done, Job, Stage, Task
-from xsurvey.runtime.runner import run_job
+from xsurvey.runtime.runner import run_job, run_jobs
 from xsurvey.store import lock, workspace, zarr_store
 from xsurvey.store.output import staged
 from xsurvey.store.provenance import InputFile
@@ -204,3 +204,16 @@ def test_a_writer_on_another_machine_holds_the_store_while_it_renews_its_claim(f
             run(folder)
         os.utime(claim, lapsed)
         assert run(folder) == 1
+
+
+def test_a_full_disk_in_a_survey_is_one_line_with_a_remedy(folder):
+    def fill():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def stages(space):
+        space.begin({})
+        yield Stage("root", [Copy("xsurvey:none", (folder / "input", space.store, fill))])
+
+    (outcome,) = run_jobs([(Job(folder / "out.zarr", "maps", stages), lambda *_: None)], Execution())
+    with pytest.raises(XsurveyError, match=r"out\.zarr: .*No space left.*which resumes\Z"):
+        raise outcome

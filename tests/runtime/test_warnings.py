@@ -1,11 +1,14 @@
+from functools import partial
+
 import pytest
 import xarray as xr
 
+from command import threaded_client
 from xsurvey import XsurveyWarning
-from xsurvey.errors import warn
+from xsurvey.errors import collected_warnings, warn
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Done, Job, Stage, Task
-from xsurvey.runtime.runner import MAX_WARNINGS_SHOWN, run_job
+from xsurvey.runtime.runner import MAX_WARNINGS_SHOWN, run_elsewhere, run_job, run_tasks
 
 
 class Doubtful(Task):
@@ -40,3 +43,10 @@ def test_a_flood_of_warnings_is_cut_short_but_stored_whole(tmp_path):
         run_job(job(tmp_path / "out.zarr", [f"file {number}" for number in range(100)]), Execution())
     assert len(issued) == MAX_WARNINGS_SHOWN + 1
     assert len(xr.open_zarr(tmp_path / "out.zarr").attrs["warnings"]) == 102
+
+
+def test_work_without_a_store_warns_in_the_driver():
+    with threaded_client(1) as client, collected_warnings() as issued:
+        run_elsewhere(partial(warn, "from a call"), Execution(client=client))
+        run_tasks([Doubtful("xsurvey:none", ["from a task"])], Execution(client=client))
+    assert issued == ["from a call", "from a task"]

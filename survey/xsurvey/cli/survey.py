@@ -26,12 +26,14 @@ def init(
     """Write a commented run file to start from."""
     from xsurvey.runfile import TEMPLATE
     from xsurvey.runtime.profiles import find_profile
+    from xsurvey.store.output import staged
 
     text = (find_profile(cluster) if cluster else TEMPLATE).read_text()
     path = path or Path("cluster.toml" if cluster else "survey.toml")
     if path.exists():
         raise XsurveyError(f"{path}: already exists; give another name")
-    path.write_text(text)
+    with staged(path, overwrite=False, is_ours=lambda path: False) as draft:
+        draft.write_text(text)
     print(f"Wrote {path}")
 
 

@@ -4,6 +4,7 @@ import resource
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,11 @@ Calls = dict[str, Callable[[], Mark]]
 MAX_WARNINGS_SHOWN = 20  # of one job; its store keeps them all
 
 
+def _with_warnings(call: Callable[[], Any]) -> tuple[Any, list[str]]:
+    with collected_warnings() as warnings:
+        return call(), warnings
+
+
 @dataclass(frozen=True)
 class _Marked:
     """A task that leaves its own mark, so that its work outlives both its worker and the driver."""
@@ -30,8 +36,7 @@ class _Marked:
     run: str
 
     def __call__(self) -> Mark:
-        with collected_warnings() as warnings:
-            done = self.task()
+        done, warnings = _with_warnings(self.task)
         return self.ledger.mark(self.key, self.run, done.result, done.files, warnings)
 
 
@@ -109,6 +114,9 @@ class _Run:
             batch = next(self._batches)
         except StopIteration as stop:
             self.outcome = stop.value
+        except OSError as error:
+            self.outcome = XsurveyError(f"{self.job.output}: {error}; put that right and rerun, which resumes")
+            self.outcome.__cause__ = error
         except Exception as error:
             self.outcome = error
         else:
@@ -192,8 +200,6 @@ def _allow_open_files(count: int) -> None:
 
 def run_job(job: Job, execution: Execution, overwrite: bool = False, progress: Progress = silent) -> dict[str, Any]:
     (outcome,) = run_jobs([(job, progress)], execution, overwrite)
-    if isinstance(outcome, OSError):
-        raise XsurveyError(f"{job.output}: {outcome}; put that right and rerun, which resumes") from outcome
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
@@ -217,7 +223,7 @@ def run_tasks(tasks: Sequence[Task], execution: Execution, progress: Progress = 
     total = sum(task.items for task in tasks)
     with closing(Pool(execution)) as pool:
         pool.submit(
-            dict(enumerate(tasks)),
+            {position: partial(_with_warnings, task) for position, task in enumerate(tasks)},
             {task.module for task in tasks},
             devices={position: task.device for position, task in enumerate(tasks)},
             here=len(tasks) == 1 and execution.is_default,
@@ -225,17 +231,22 @@ def run_tasks(tasks: Sequence[Task], execution: Execution, progress: Progress = 
         progress(0, total)
         while len(results) < len(tasks):
             position, outcome = pool.next()
-            if isinstance(outcome, Exception):
-                raise outcome
-            results[position] = outcome.result
+            results[position] = _delivered(outcome).result
             progress(sum(tasks[done].items for done in results), total)
     return [results[position] for position in range(len(tasks))]
 
 
 def run_elsewhere(call: Callable[[], Any], execution: Execution) -> Any:
     with closing(Pool(execution)) as pool:
-        pool.submit({None: call}, ())
-        _, outcome = pool.next()
+        pool.submit({None: partial(_with_warnings, call)}, ())
+        return _delivered(pool.next()[1])
+
+
+def _delivered(outcome: tuple[Any, list[str]] | Exception) -> Any:
+    """The result of `_with_warnings` on a worker, whose exception or warnings are issued here."""
     if isinstance(outcome, Exception):
         raise outcome
-    return outcome
+    result, warnings = outcome
+    for message in warnings:
+        warn(message)
+    return result
