@@ -19,9 +19,10 @@ import toy
 import xsurvey
 from command import COMMAND, succeeds
 from xsurvey import XsurveyError
-from xsurvey.results import bin_columns, map_export, maps
+from xsurvey.results import map_export, maps
 from xsurvey.spectra.fit_model import FitModel
 from xsurvey.spectra.fitting import Fitting
+from xsurvey.store import zarr_store
 from xsurvey.store.provenance import InputFile
 
 VALUES = {"kT": 3, "kT_2": 1, "abundance": 0.5, "redshift": 0.02, "velocity": 100, "norm": 0.1, "nh": 0.2}
@@ -127,7 +128,7 @@ def test_a_map_too_large_to_load_gives_the_same_exports(request, store, tmp_path
     store = request.getfixturevalue(store)
     for suffix in (".fits", ".ecsv"):
         xsurvey.export_store(store, tmp_path / f"whole{suffix}")
-    for module in (maps, bin_columns):
+    for module in (maps, zarr_store):
         monkeypatch.setattr(module, "MAX_LOADED_BYTES", 500)
     for name in ("FITS_BLOCK_ROWS", "ECSV_BLOCK_ROWS"):
         monkeypatch.setattr(map_export, name, 2 if "cube" not in request.node.name else 5)
@@ -160,3 +161,19 @@ def test_no_room_gets_one_line_and_leaves_nothing(cube, tmp_path, command):
     assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
     assert "cannot be written" in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+@pytest.mark.parametrize("store", ["cube", "binned", "listed"])
+def test_variables_that_a_user_has_added_stop_nothing(request, store, tmp_path, verified):
+    store = shutil.copytree(request.getfixturevalue(store), tmp_path / "added.zarr")
+    kt = xr.open_zarr(store, chunks=None)["kT"].drop_encoding().drop_attrs()
+    added = {"entropy": 2 * kt, "is_hot": kt > 4, "label": xr.where(kt > 4, "hot", "cool").astype(object)}
+    xr.Dataset(added).to_zarr(store, mode="a", consolidated=True)
+    assert xsurvey.write_report(store, tmp_path / "report.html") == []
+    xsurvey.write_figure(store, tmp_path / "entropy.png", show="entropy")
+    for suffix in (".fits", ".ecsv"):
+        xsurvey.export_store(store, tmp_path / f"maps{suffix}")
+    with fits.open(verified(tmp_path / "maps.fits")) as hdus:
+        exported = hdus["ENTROPY"].data if kt.ndim == 2 else hdus["BINS"].data["ENTROPY"]
+        np.testing.assert_array_equal(exported, 2 * kt.values)

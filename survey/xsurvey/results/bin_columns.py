@@ -4,12 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import xarray as xr
 
-MAX_LOADED_BYTES = 256 * 1024**2
-
-
-def loaded_if_small(data: xr.Dataset) -> xr.Dataset:
-    return data.compute() if data.nbytes <= MAX_LOADED_BYTES else data
-
 
 class BinColumns(Mapping[str, xr.DataArray]):
     """The variables of `data`, which share their dimensions. An image's pixels follow each other row by row."""

@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 
 from xsurvey.errors import XsurveyError
-from xsurvey.results.bin_columns import MAX_LOADED_BYTES, BinColumns, loaded_if_small
+from xsurvey.results.bin_columns import BinColumns
 from xsurvey.results.stores import Result
 from xsurvey.spectra.band import Band
-from xsurvey.store.zarr_store import open_store
+from xsurvey.store.zarr_store import MAX_LOADED_BYTES, loaded_if_small, open_store
 
 if TYPE_CHECKING:
     from astropy.wcs import WCS
@@ -67,7 +67,9 @@ class Maps:
         return Band.of_record(self.attrs["settings"])
 
     def _along(self, data: xr.Dataset, dimensions: tuple) -> xr.Dataset:
-        chosen = loaded_if_small(data[[name for name in data.data_vars if data[name].dims == dimensions]])
+        # A user may have added variables that are not numbers.
+        names = [name for name, at in data.data_vars.items() if at.dims == dimensions and at.dtype.kind in "biuf"]
+        chosen = loaded_if_small(data[names])
         if per := self.attrs.get("norm_per"):
             return chosen.assign({name: at.assign_attrs(per=per) for name, at in chosen.items() if "norm" in str(name)})
         return chosen

@@ -8,6 +8,7 @@ from pathlib import Path
 import joblib
 
 from xsurvey.errors import XsurveyError
+from xsurvey.runtime.limits import usable_cores
 from xsurvey.spectra import ogip
 from xsurvey.spectra.cubes import ChannelCount, read_fits_cube, read_zarr_cube
 from xsurvey.spectra.pha import read_pha
@@ -49,7 +50,8 @@ def read_stacks(
     """Each with the position of its file."""
     read = partial(_stacks, exposure=exposure, scratch=scratch, barycentric=barycentric)
     # A header takes milliseconds to parse, and a process half a second to start.
-    processes = min(len(files) // FILES_PER_PROCESS, joblib.cpu_count(), MOST_PROCESSES) or 1
+    wanted = min(len(files) // FILES_PER_PROCESS, MOST_PROCESSES)
+    processes = min(wanted, usable_cores()) if wanted else 1  # counting the cores imports Dask
     found = joblib.Parallel(processes)(
         joblib.delayed(read)(file.path, partial(channel_count, file.path)) for file in files
     )

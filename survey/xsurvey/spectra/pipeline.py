@@ -123,7 +123,7 @@ def map_spectra(
     """
     job = maps_job(inputs, output, **options)
     run_job(job, Execution(workers, client, cluster), overwrite, progress)
-    return zarr_store.open_store(job.output).load()
+    return zarr_store.loaded_if_small(zarr_store.open_store(job.output))
 
 
 def maps_job(

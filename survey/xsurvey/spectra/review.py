@@ -1,6 +1,5 @@
 """Goes back from a finished map to the spectra and models behind it."""
 
-import json
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,7 +22,7 @@ from xsurvey.spectra.responses import Responses
 from xsurvey.spectra.settings import PAPER_PRIOR, Span
 from xsurvey.spectra.sky import stored
 from xsurvey.store.provenance import InputFile
-from xsurvey.store.zarr_store import read_array
+from xsurvey.store.zarr_store import attributes_of, read_array
 from xsurvey_kernels.spectra.likelihood import ExactModel, Spectra
 from xsurvey_kernels.spectra.parameters import to_coordinates
 
@@ -49,7 +48,7 @@ class Review:
     """An index is a bin's number or, without bins, a spectrum's flat position in the store."""
 
     def __init__(self, store: Path) -> None:
-        self._store, self._attributes = store, json.loads((store / "zarr.json").read_bytes())["attributes"]
+        self._store, self._attributes = store, attributes_of(store)
         self._is_binned = (store / stored.GROUP).is_dir()
         self._group = store / stored.GROUP if self._is_binned else store
         self._fitting = Fitting.of_store(store, self._attributes)

@@ -1,6 +1,5 @@
 """An event store of frames that no X-rays reached, as a measure of an observation's particle background."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.store.event_store import KIND, EventStore, likelihood_ratio, probability
 from xsurvey.store.finished import open_finished
-from xsurvey.store.zarr_store import is_store
+from xsurvey.store.zarr_store import attributes_of, is_store
 
 # Each with its value in a store that does not state it.
 CAMERA_SETTINGS: dict[str, Any] = {"shape": None, "gap": 0, "band": None, "mip_threshold": None, "island": 3, "chip": 0}
@@ -21,7 +20,7 @@ def check_closed(path: Path, observation: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the store's attributes. `observation` has the `settings` and `inputs` of the other store."""
     if not is_store(path, KIND):
         raise XsurveyError(f"{path}: is not a finished event store; make one of the closed frames with `frames filter`")
-    closed = json.loads((path / "zarr.json").read_bytes())["attributes"]
+    closed = attributes_of(path)
     for name, default in CAMERA_SETTINGS.items():
         theirs, own = (store["settings"].get(name) or default for store in (closed, observation))
         if not np.array_equal(theirs, own):

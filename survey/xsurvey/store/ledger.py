@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 FOLDER = "_run"
 SCRATCH = f"{FOLDER}/scratch"
 FINISH = "finish"
+ATTRIBUTES = "attributes"  # a copy of the finished store's
 
 
 class Mark(NamedTuple):

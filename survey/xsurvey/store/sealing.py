@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xsurvey.store import zarr_store
-from xsurvey.store.ledger import FINISH, FOLDER, SCRATCH, Ledger, Mark
+from xsurvey.store.ledger import ATTRIBUTES, FINISH, FOLDER, SCRATCH, Ledger, Mark
 from xsurvey.store.ownership import DRAFT, Contents
 
 
@@ -32,8 +32,10 @@ class Sealing:
         with ThreadPoolExecutor(16) as pool:  # Zarr does not; all at once, the disk waits only once
             list(pool.map(_make_durable, files))
         zarr_store.finish_store(store, self.kind, self.attributes, groups=[FOLDER])
+        ledger.write(ATTRIBUTES, zarr_store.attributes_of(store))
         marked = {store / name for mark in self.marks.values() for name in mark.files}
-        rest = [*(path for path in files if path not in marked), ledger.folder / "zarr.json", store / "zarr.json"]
+        rest = [path for path in files if path not in marked]
+        rest += [ledger.folder / ATTRIBUTES, ledger.folder / "zarr.json", store / "zarr.json"]
         last = ledger.mark(FINISH, self.run, self.summary, rest, self.attributes["warnings"])
         ledger.gather({**self.marks, FINISH: last})
         return last

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xsurvey.store.ledger import write_whole
+from xsurvey.store.ledger import ATTRIBUTES, Ledger, write_whole
 from xsurvey.store.provenance import software_versions
 
 if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT_VERSION = 1
+MAX_LOADED_BYTES = 256 * 1024**2
 GROUP = {"zarr_format": 3, "node_type": "group"}
 CHUNK_KEYS = {"name": "default", "configuration": {"separator": "."}}  # no folder for every row of chunks
 NAME_STAMP = "xsurvey_name"  # so that a copy under another name is known to be the user's
@@ -143,11 +144,15 @@ def finish_store(path: Path, kind: str, attributes: Mapping[str, Any], groups: S
 
 
 def attributes_of(path: Path) -> dict[str, Any]:
-    """A group's attributes; none if its metadata is missing or damaged."""
+    """A group's attributes; none if its metadata is missing or damaged.
+
+    Xarray drops a store's attributes when it adds a variable, and then they come from the ledger's copy.
+    """
     try:
-        return dict(json.loads((path / "zarr.json").read_bytes())["attributes"])
+        attributes = dict(json.loads((path / "zarr.json").read_bytes())["attributes"])
     except (OSError, ValueError, KeyError, TypeError):
         return {}
+    return attributes if "xsurvey_kind" in attributes else (Ledger(path).read(ATTRIBUTES) or {}) | attributes
 
 
 def is_store(path: Path, kind: str) -> bool:
@@ -160,5 +165,12 @@ def open_store(path: Path, group: str | None = None) -> "xr.Dataset":
 
     # Given as text, a path with "::" in it would be taken for a chain of URLs.
     data = xr.open_zarr(LocalStore(path, read_only=True), group=group, chunks=None)
+    if group is None and "xsurvey_kind" not in data.attrs:
+        data.attrs = attributes_of(path)
     data.encoding["source"] = str(path.absolute())
     return data
+
+
+def loaded_if_small(data: "xr.Dataset") -> "xr.Dataset":
+    """A large store's variables are left to be read when they are used."""
+    return data.compute() if data.nbytes <= MAX_LOADED_BYTES else data
