@@ -30,7 +30,9 @@ class Compiled:
         graph, state = nnx.split(network)
         self.weights, tree = jax.tree.flatten(state)  # or every batch would flatten them again
         self.batch = batch if jax.default_backend() == "cpu" else batch * ACCELERATOR_BATCHES
-        self.kernel = jax.jit(lambda weights, *arrays: function(nnx.merge(graph, tree.unflatten(weights)), *arrays))
+        self.kernel = jax.jit(
+            lambda weights, *arrays: function(nnx.merge(graph, jax.tree.unflatten(tree, weights)), *arrays)
+        )
 
     def __call__(self, *arrays: Any) -> np.ndarray:
         count = len(arrays[0])
