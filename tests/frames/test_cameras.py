@@ -49,6 +49,52 @@ def test_a_step_in_no_amplifiers_shape_is_warned_of(run):
         run(frames)
 
 
+def test_much_masking_is_warned_of(run):
+    frames = FRAMES.copy()
+    frames[12:, :, 24:] += 25
+    with pytest.warns(XsurveyWarning, match="no steady pedestal"):
+        run(frames)
+
+
+def noisier(frames, part, noise, seed=2):
+    frames = frames.astype("f4")
+    frames[part] += np.random.default_rng(seed).normal(0, noise, frames[part].shape)
+    return frames
+
+
+def test_an_amplifier_that_is_only_noisier_sets_the_thresholds(run):
+    events = run(noisier(FRAMES, np.s_[:, :32, 32:], 12))
+    assert_xrays(events, XRAYS, atol=0.25)
+    assert events.read_noise_kev == pytest.approx(0.062, rel=0.1)
+
+
+def test_a_noisy_patch_makes_no_events(run):
+    with pytest.warns(XsurveyWarning, match="are noisy"):
+        events = run(noisier(FRAMES, np.s_[:, 9:14, 9:14], 60))
+    assert events.n_masked_pixels <= 25
+    assert_xrays(events, XRAYS * ~events.masked.values)
+
+
+@pytest.mark.parametrize("pattern", [0, 1])
+def test_energies_round_zero_may_have_a_pattern_and_noisy_columns(run, tmp_path, pattern):
+    frames = 5 * (noisier(FRAMES, np.s_[:, :, 30], 60) - 1000 + pattern * (PATTERN - 100.0))
+    events = run(write(tmp_path / "ev.fits", frames, BUNIT="eV"), gain=None)
+    assert_xrays(events, XRAYS)
+    assert events.n_masked_pixels == 64
+
+
+@pytest.mark.parametrize(("keywords", "per_adu"), [({}, 5), ({"BUNIT": "keV"}, 0.005)])
+def test_darks_are_put_in_the_frames_units(run, tmp_path, keywords, per_adu):
+    dark = write(tmp_path / "dark.fits", per_adu * (1000.0 + PATTERN), **keywords)
+    assert_xrays(run(write(tmp_path / "ev.fits", 5.0 * (FRAMES + PATTERN), BUNIT="eV"), gain=None, dark=dark), XRAYS)
+
+
+def test_gains_for_adu_are_not_applied_to_energies(run, tmp_path):
+    (camera := tmp_path / "camera.toml").write_text("[[amplifier]]\ngain = 5")
+    with pytest.raises(XsurveyError, match="gains are for ADU"):
+        run(write(tmp_path / "kev.fits", 0.005 * FRAMES, BUNIT="keV"), gain=None, camera=camera)
+
+
 @pytest.mark.parametrize("stated", [None, "2x2"])
 def test_row_noise_goes_amplifier_by_amplifier(run, stated):
     events = run(digitised(XRAYS, gains=np.full((2, 2), 5), row_noise=20), amplifiers=stated)
@@ -64,16 +110,13 @@ def test_clean_frames_get_no_corrections(run):
 @pytest.mark.parametrize("dark", [False, True])
 @pytest.mark.parametrize(("part", "noise"), [(np.s_[:, :, 30], 60), (np.s_[:, :, 30], 7), (np.s_[:, 39, 21], 80)])
 def test_noisy_columns_and_pixels_make_no_events(run, tmp_path, part, noise, dark):
-    def noisy(frames, seed):
-        frames = frames.astype("f4")
-        frames[part] += np.random.default_rng(seed).normal(0, noise, frames[part].shape)
-        return frames
-
-    darks = write(tmp_path / "dark.fits", noisy(digitised(0 * XRAYS, seed=5), 1)) if dark else None
-    assert_xrays(run(noisy(FRAMES, 2), dark=darks), XRAYS)
+    darks = write(tmp_path / "dark.fits", noisier(digitised(0 * XRAYS, seed=5), part, noise, 1)) if dark else None
+    assert_xrays(run(noisier(FRAMES, part, noise), dark=darks), XRAYS)
 
 
-@pytest.mark.parametrize("keywords", [{"SATURATE": 4095}, {"SATURATE": "4095.0"}, {"DATAMAX": 4095}, {}])
+@pytest.mark.parametrize(
+    "keywords", [{"SATURATE": 4095}, {"SATURATE": "4095.0"}, {"DATAMAX": 4095}, {"SATURATE": "N/A"}, {}]
+)
 def test_a_converters_limit_is_saturation(run, tmp_path, keywords):
     frames = FRAMES.copy()
     frames[range(20), 3, range(3, 63, 3)] = 4095
@@ -96,6 +139,14 @@ def test_a_master_darks_extensions_are_not_darks_and_its_mask_counts(run, tmp_pa
         fits.ImageHDU(np.ones(SHAPE[1:]), name="UNCERT"),
     )
     assert_xrays(run(FRAMES + PATTERN, dark=dark), XRAYS * (1 - mask))
+
+
+def test_what_comes_with_a_cube_is_not_more_frames_and_its_masks_count(run, tmp_path):
+    masks = np.zeros(SHAPE, "u1")
+    masks[:, :, 20], masks[0, 11] = 1, 1
+    others = {"BIAS": PATTERN, "SCI_ERR": np.ones(SHAPE), "THUMBNAIL": PATTERN[:8, :8], "MASK": masks}
+    extensions = (fits.ImageHDU(image, name=name) for name, image in others.items())
+    assert_xrays(run(write_hdus(tmp_path / "cube.fits", fits.PrimaryHDU(FRAMES), *extensions)), XRAYS * (1 - masks[1]))
 
 
 def test_a_users_mask_leaves_pixels_out(run, tmp_path):
@@ -188,6 +239,7 @@ def test_pulse_heights_are_the_islands_lit_or_not(run):
         ({"EXPTIME": 40, "TSTART": 100, "TSTOP": 141}, 40),
         ({"EXPTIME": "2", "TELAPSE": 41}, 40),
         ({"FRAMETIM": 2, "EXPTIME": 1.5}, 30),
+        ({"FRAMETIM": (0.5, "frame time in minutes")}, 600),
     ],
 )
 def test_headers_give_the_exposure(run, tmp_path, keywords, seconds):

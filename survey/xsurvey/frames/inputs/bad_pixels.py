@@ -13,16 +13,16 @@ MASKS_COMPARED = 8
 
 
 def read_mask(mask: FrameStack) -> np.ndarray:
-    """True where the image is not zero."""
-    stored = mask.stored(0, 1)[0]
-    is_bad = mask.less(stored, np.float32(-mask.zero / mask.scale)) != 0
+    """True where the image, or each of the first planes of a cube, is not zero."""
+    planes = (mask.stored(plane, plane + 1)[0] for plane in range(min(len(mask), MASKS_COMPARED)))
+    is_bad = np.all([mask.less(stored, np.float32(-mask.zero / mask.scale)) != 0 for stored in planes], axis=0)
     if is_bad.mean() > 0.5:
         raise XsurveyError(f"{mask.name}: its mask marks most pixels as bad; make good pixels 0, and bad ones 1")
     return is_bad
 
 
 def stored_mask(stacks: Sequence[FrameStack], darks: Sequence[FrameStack], camera: Camera) -> np.ndarray:
-    """For the stored image. A flag that only some files have marks a cosmic ray in them, and not a bad pixel."""
+    """For the stored image. A flag that only some frames have marks a cosmic ray in them, and not a bad pixel."""
     is_bad = np.zeros(stacks[0].shape, bool)
     for files in (stacks, darks):
         if masks := [read_mask(stack.mask) for stack in files[:MASKS_COMPARED] if stack.mask is not None]:

@@ -12,13 +12,22 @@ from xsurvey.frames.inputs.arrays import FrameStack
 from xsurvey.frames.inputs.bad_pixels import stored_mask
 from xsurvey.frames.inputs.camera import Camera
 from xsurvey.frames.inputs.headers import KEV_IN, is_full_scale
-from xsurvey.frames.inputs.levels import amplifier_grid, has_common_mode, levels, read_noise, sparse_sample
+from xsurvey.frames.inputs.levels import (
+    amplifier_grid,
+    finer_for_noise,
+    has_common_mode,
+    levels,
+    read_noise,
+    sparse_sample,
+)
 from xsurvey.frames.inputs.pedestal import MAX_FRAMES, Levelling, Tally, pedestal_of, smooth_pedestal
 from xsurvey.frames.inputs.samples import MAX_HELD, Samples
 from xsurvey.runtime.job import Done
 
 PROBED_FRAMES = 4
 DOUBTFUL_NOISE, WRONG_NOISE = 1.3, 2.0  # with the darks off, over what the right darks would leave
+PATTERN_NOISE = 1.15  # of frames that still have a pedestal, over their read noise
+DOUBTFUL_MASK = 0.15  # the share of pixels that are too noisy to use
 DOUBTFUL_OFFSETS = 10  # read noises between amplifiers, with the darks off
 
 
@@ -38,10 +47,10 @@ def measure_bias(argument: tuple[Exposures, Path]) -> Done:
     darks = Samples(exposures.darks) if exposures.darks else None
     grid, levelling = _levelling(frames, darks, camera)
     probes, widening = frames.few(PROBED_FRAMES), 1.0
-    level = levels(sparse_sample(probes[0]))
+    is_subtracted = not darks and _is_subtracted(frames, levelling)
     if darks:
         pedestal, count = pedestal_of(darks, levelling, MAX_FRAMES)
-    elif exposures.stacks[0].declared.units in KEV_IN and abs(level) <= read_noise(probes[0] - level) / 2:
+    elif is_subtracted:
         pedestal = np.zeros_like(probes[0])
     elif len(frames.held) >= 3:
         pedestal, count = pedestal_of(frames, levelling, MAX_HELD)
@@ -54,9 +63,15 @@ def measure_bias(argument: tuple[Exposures, Path]) -> Done:
     if darks:
         _check_noise(frames, darks, levelling, count)
         _check_offsets(probes[0] - pedestal, darks, levelling)
+    if darks or (is_subtracted and noises.all()):
         tally = Tally.of(frames.held, pedestal, levelling)
         is_noisy = tally.is_deep & (tally.dips * tally.frames >= max(3, tally.frames / 4))
         pedestal[tally.noisy_lines(levelling.amplifiers) | is_noisy] = np.nan
+    if (share := (np.isnan(pedestal) & np.isfinite(probes).any(axis=0)).mean()) > DOUBTFUL_MASK:
+        warn(
+            f"{exposures.stacks[0].name}: {share:.0%} of its pixels have no steady pedestal and are left out; "
+            "if the bias of a part has stepped, list the amplifiers in a camera file"
+        )
     pedestal[stored_mask(exposures.stacks, exposures.darks, camera)] = np.nan
     np.save(path, pedestal)
     measured: dict[str, Any] = {
@@ -78,12 +93,24 @@ def _levelling(frames: Samples, darks: Samples | None, camera: Camera) -> tuple[
         others.append(frames.held[int(np.argmax(spreads))])
     changes, grid = [other - first for other in others], (1, 1)
     if frames.is_noisy and not camera.states_amplifiers:
-        grid = amplifier_grid(camera.amplifiers[0].data.of(image) for image in (first, *changes))
+        images = [camera.amplifiers[0].data.of(image) for image in (first, *changes)]
+        grid = finer_for_noise(amplifier_grid(images), images[1:])
     amplifiers = [part for amplifier in camera.amplifiers for part in amplifier.divided(grid)]
     common_mode = camera.common_mode
     if common_mode is None:
         common_mode = frames.is_noisy and any(has_common_mode(change, amplifiers) for change in changes)
     return grid, Levelling(amplifiers, common_mode)
+
+
+def _is_subtracted(frames: Samples, levelling: Levelling) -> bool:
+    """Whether these are energies with neither an offset nor a fixed pattern."""
+    first, *others = frames.few(2)
+    level = levels(sparse_sample(first))
+    if frames.stacks[0].declared.units not in KEV_IN or abs(level) > read_noise(first - level) / 2:
+        return False
+    if len(frames.held) < 3:
+        return True
+    return levelling.noises([first]).mean() <= PATTERN_NOISE * levelling.noises([others[0] - first]).mean() / np.sqrt(2)
 
 
 def _full_scale(frames: Samples) -> float | None:

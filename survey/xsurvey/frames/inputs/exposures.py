@@ -11,6 +11,7 @@ from xsurvey.frames.detector.pixels import Layout
 from xsurvey.frames.inputs.arrays import FrameStack
 from xsurvey.frames.inputs.bias import Exposures
 from xsurvey.frames.inputs.camera import Camera
+from xsurvey.frames.inputs.headers import KEV_IN
 from xsurvey.frames.inputs.inputs import agreed, kev_a_unit, open_inputs
 
 CAMERA_KEYWORDS = ("INSTRUME", "DETNAM")
@@ -37,6 +38,7 @@ def open_exposures(stacks: Sequence[FrameStack], options: CameraOptions, scratch
     is_own = {path.resolve() for path in options.darks} == {stack.name.resolve() for stack in stacks}
     darks: list[Any] = open_inputs(() if is_own else options.darks, scratch)
     _check_darks(stacks, darks)
+    darks = [_in_units(dark, stacks[0].declared.units) for dark in darks]
     for item in (*stacks, *darks):
         _check_like(item, stacks[0])
     stated = stacks[0].declared.amplifiers
@@ -63,6 +65,9 @@ def with_gain(exposures: Exposures, has_gains: bool, gain: float | None) -> Expo
     if has_gains:
         if gain is not None:
             raise XsurveyError(f"--gain {gain:g}: the camera file has gains already; leave one of them out")
+        kev = KEV_IN.get(first.declared.units)
+        if kev and not 0.5 < exposures.camera.amplifiers[0].gain / 1000 / kev < 2:
+            raise XsurveyError(f"{first.name}: holds energies, but the camera's gains are for ADU; leave out --camera")
         return exposures
     kev = kev_a_unit(first, gain)
     if gain is not None and first.declared.has_uneven_gains:
@@ -98,6 +103,17 @@ def _check_darks(stacks: Sequence[FrameStack], darks: Sequence[Any]) -> None:
                 f"{dark.name}: was exposed for {seconds[0]:g} s and the frames for {seconds[1]:g} s, and dark current "
                 "is not scaled; give darks of the frames' exposure if that matters"
             )
+
+
+def _in_units(dark: FrameStack, units: str) -> FrameStack:
+    """In the frames' units, if it states none or both are energies."""
+    own = dark.declared.units or units
+    if own != units and not {own, units} <= set(KEV_IN):
+        return dark
+    factor = KEV_IN.get(own, 1) / KEV_IN.get(units, 1)
+    saturation = dark.declared.saturation and dark.declared.saturation * factor
+    declared = replace(dark.declared, units=units, saturation=saturation)
+    return replace(dark, scale=dark.scale * factor, zero=dark.zero * factor, declared=declared)
 
 
 def _check_like(item: FrameStack, first: FrameStack) -> None:

@@ -18,8 +18,13 @@ from xsurvey.frames.inputs.sky import image_sky
 from xsurvey.store import keywords
 from xsurvey.store.fitsfile import FitsArray
 
-MASKS = re.compile(r"(MASK|DQ|BPM|BAD_?PIX\w*|QUAL(ITY)?|FLAGS?)\W?_?\d*")
-ANCILLARY = re.compile(r"(UNCERT\w*|ERR(OR)?S?|I?VAR(IANCE)?|SIGMA|STD(DEV)?|RMS|NOISE|WEIGHTS?|WHT|PSF)\W?_?\d*")
+# Extensions' names, which may follow that of the image they describe, as DARK_ERR does.
+MASKS = re.compile(r"(.*[\W_])?(MASK|DQ|BPM|(BAD|HOT)_?PIX\w*|QUAL(ITY)?|FLAGS?)[\W_]?\d*")
+ANCILLARY = re.compile(
+    r"(.*[\W_])?(UNC(ERT\w*)?|ERR(OR)?S?|I?VAR(IANCE)?|SIGMA|STD(D?EV)?|RMS|NOISE|WEIGHTS?|WHT|PSF"
+    r"|NCOMB\w*|EXP_?MAP|THUMB\w*|PREVIEW)[\W_]?\d*"
+)
+PLAIN_FRAMES = re.compile(r"(FRAME|IMAGE|DARK|EXP(OSURE)?)[\W_]?\d+|PRIMARY|COMPRESSED_IMAGE|")
 SENSOR_KEYWORDS = ("CCDCHIP", "CCDNAME", "CCDNUM", "CCD_ID", "AMPNAME", "AMPID", "DETNAM")
 
 Sections = tuple[Section, Section | None, Section | None]  # DATASEC, BIASSEC and DETSEC
@@ -31,9 +36,7 @@ class FitsImages:
         self.images = [hdu for hdu in hdus if hdu.is_image and len(hdu.shape) >= 2]
 
     def stacks(self) -> list[FrameStack]:
-        images = [hdu for hdu in self.images if hdu.name in ("SCI", "FRAMES")]
-        images = images or [hdu for hdu in self.images if not MASKS.fullmatch(hdu.name) and _is_data(hdu)]
-        images = images or self.images
+        images = self._frames()
         places = [keywords.text(hdu.header, "DETSEC").replace(" ", "") for hdu in images]
         if (count := len(set(places))) == 1:
             self._check_one_kind(images)
@@ -43,7 +46,7 @@ class FitsImages:
         masks = [hdu for hdu in self.images if MASKS.fullmatch(hdu.name) and hdu not in images]
         if masks and len(masks) in (count, len(images)):
             flags = [self._array(masks[start : start + count]) for start in range(0, len(masks), count)]
-            if all(flag.shape == stacks[0].shape and len(flag) == 1 for flag in flags):
+            if all(flag.shape == stacks[0].shape and len(flag) in (1, len(stacks[0])) for flag in flags):
                 stacks = [replace(stack, mask=flags[number % len(flags)]) for number, stack in enumerate(stacks)]
         if all(stack.declared.exposure for stack in stacks):
             return stacks
@@ -53,8 +56,16 @@ class FitsImages:
             for stack in stacks
         ]
 
+    def _frames(self) -> list[Any]:
+        images = [hdu for hdu in self.images if hdu.name in ("SCI", "FRAMES")]
+        images = images or [hdu for hdu in self.images if _is_data(hdu)] or self.images
+        if images[0] is self.hdus[0] and math.prod(images[0].shape[:-2]) > 1:
+            # A named image beside a primary cube is a bias, a flat or a sum.
+            return [hdu for hdu in images if math.prod(hdu.shape[:-2]) > 1 or PLAIN_FRAMES.fullmatch(hdu.name)]
+        return images
+
     def _check_one_kind(self, images: Sequence[Any]) -> None:
-        names = {re.sub(r"^(FRAME|IMAGE)\W?_?\d+$|^PRIMARY$|^COMPRESSED_IMAGE$", "", hdu.name) for hdu in images}
+        names = {"" if PLAIN_FRAMES.fullmatch(hdu.name) else hdu.name for hdu in images}
         if len(names) > 1:
             kinds = ", ".join(sorted(name or "unnamed" for name in names)[:4])
             raise XsurveyError(
@@ -132,7 +143,12 @@ class FitsImages:
 
 
 def _is_data(hdu: Any) -> bool:
-    return not ANCILLARY.fullmatch(hdu.name) and keywords.text(hdu.header, "HDUCLAS2") not in ("ERROR", "QUALITY")
+    return not (
+        MASKS.fullmatch(hdu.name)
+        or ANCILLARY.fullmatch(hdu.name)
+        or keywords.text(hdu.header, "HDUCLAS2") in ("ERROR", "QUALITY")
+        or keywords.text(hdu.header, "UTYPE").endswith(("Uncertainty", "Variance"))  # as astropy's CCDData has it
+    )
 
 
 def _squeezed(array: FitsArray) -> FitsArray:

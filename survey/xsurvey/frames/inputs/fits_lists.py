@@ -83,7 +83,7 @@ class FitsTable:
 
     def _seconds_in(self, table: Any, name: str) -> float:
         unit = table.columns[name].unit or keywords.text(self.header, "TIMEUNIT")
-        return keywords.unit_factor(str(unit), "s", name)
+        return keywords.unit_factor(unit, "s", name)
 
     def good_times(self, chip: int | None = None) -> tuple[tuple[float, float], ...]:
         """Those of the first GTI table or, where chips have their own, of all that are this chip's."""

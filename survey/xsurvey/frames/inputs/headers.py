@@ -17,7 +17,11 @@ UNIT_SPELLINGS = {
     **dict.fromkeys(keywords.NO_UNIT, ""),
 }
 CLOCK_KEYWORDS = ("MJDREF", "MJDREFI", "MJDREFF", "TIMESYS", "TIMEZERO")
-TIME_UNIT = re.compile(r"[\[(](m?s|us|ks|m?sec|min)[\])]|\b(ms|msec|us)\b|\b(milli|micro)sec", re.IGNORECASE)
+TIME_UNIT = re.compile(
+    r"[\[(](m?s|us|ks|m?sec|min|h|d)[\])]|\b(ms|msec|us)\b|\b(milli|micro)sec|(?:\bin |[\[(])(second|minute|hour|day)",
+    re.IGNORECASE,
+)
+SATURATION_KEYWORDS = ("SATURATE", "SATLEVEL", "SATURATION")
 STRUCTURAL = re.compile("COMMENT|HISTORY|")
 
 
@@ -98,7 +102,9 @@ def declared_in(header: Keywords, units: object, shape: Any = None) -> Declared:
 
 def saturation_in(header: Keywords) -> float | None:
     """DATAMAX is often just the greatest value in the file, so it counts only at a converter's full scale."""
-    stated, greatest = keywords.text(header, "SATURATE") or keywords.text(header, "SATLEVEL"), header.get("DATAMAX")
-    if stated and not isinstance(header.get("SATURATE"), bool):
-        return Keywords({"SATURATE": stated}).positive("SATURATE")
+    for name in SATURATION_KEYWORDS:
+        is_stated = keywords.text(header, name).lower() not in (*keywords.NO_UNIT, "true", "false")
+        if is_stated and (limit := keywords.number(header, name, 0)) > 0:
+            return limit
+    greatest = header.get("DATAMAX")
     return float(greatest) if isinstance(greatest, int | float) and is_full_scale(greatest) else None

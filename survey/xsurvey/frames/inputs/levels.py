@@ -12,6 +12,7 @@ MIN_SIDE, MAX_PARTS = 16, 16  # of an amplifier that is found in the data; and a
 SEAM_SIGMAS = 8
 COMMON_MODE_GAIN = 1.04  # row levels are worth taking off if the noise is this much greater with them
 CLIP_SIGMAS = 3
+NOISE_GRIDS, NOISIER = ((1, 2), (2, 1), (2, 2), (1, 4), (4, 1), (2, 4)), 1.5
 
 
 @lru_cache
@@ -94,6 +95,26 @@ def amplifier_grid(images: Iterable[np.ndarray]) -> tuple[int, int]:
         for side, found in zip(image.shape, seams, strict=True)
     )
     return rows, columns
+
+
+def finer_for_noise(grid: tuple[int, int], changes: Sequence[np.ndarray]) -> tuple[int, int]:
+    """Divided further where amplifiers share a bias, but one is far noisier than its part of `grid` shows."""
+    if not changes or min(changes[0].shape) < MIN_SIDE:
+        return grid
+    height, width = changes[0].shape
+    # The step from one pixel to the next is free of the levels of rows and amplifiers.
+    steps = np.abs(np.diff([change[:: height // 256 + 1] for change in changes], axis=2))
+
+    def noisiest(rows: int, columns: int) -> float:
+        cells = [cell for band in np.array_split(steps, rows, 1) for cell in np.array_split(band, columns, 2)]
+        return max(levels(sparse_sample(cell).ravel()) for cell in cells)
+
+    for parts in NOISE_GRIDS:
+        rows, columns = np.lcm(grid, parts).tolist()
+        is_possible = rows in _divisions(height) and columns in _divisions(width)
+        if is_possible and noisiest(rows, columns) > NOISIER * noisiest(*grid) > 0:
+            grid = rows, columns
+    return grid
 
 
 def _divisions(side: int) -> list[int]:

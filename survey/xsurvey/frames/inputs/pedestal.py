@@ -17,6 +17,7 @@ SECOND_LOOK_PIXELS, MAX_SUSPECTS = 2**26, 2**17
 # In units of the read noise: an unlit pixel's range, a dip that noise makes in 0.6% of pixels, and one that it cannot.
 UNLIT, DIP, DEEP = 3.5, 2.5, 5.5
 BUSY = 0.8  # a pixel that is unlit less often than this gets a second look too
+CHANCE_GROUP, CHANCE_SHARE = 8, 0.2  # so few of a noisy pixel's values may agree by chance
 NOISY_DIPS = 0.03  # the share of dips in a column with 1.35 times the noise
 
 
@@ -109,6 +110,8 @@ def pedestal_of(samples: Samples, levelling: Levelling, count: int) -> tuple[np.
         pedestal[suspects] = reference[suspects] + floor
         if values.shape[1] > REFERENCE_FRAMES:  # in fewer, events fall on one another by chance
             _check_source(samples, suspects, share * values.shape[1])
+            is_doubtful = share <= min(CHANCE_GROUP / values.shape[1], CHANCE_SHARE)
+            noisy |= _patches(reference.shape, suspects, seeds=np.isnan(floor), members=is_doubtful)
     pedestal[noisy] = np.nan
     return pedestal, tally.frames
 
@@ -138,6 +141,17 @@ def _lowest_cluster(values: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, 
     return np.where(is_steady, centre[:, 0], np.nan), near.mean(axis=1) * is_steady
 
 
+def _patches(
+    shape: tuple[int, ...], pixels: tuple[np.ndarray, ...], *, seeds: np.ndarray, members: np.ndarray
+) -> np.ndarray:
+    """A mask of those `members` among some pixels that are joined to one of the `seeds`."""
+    from scipy.ndimage import binary_propagation
+
+    images = np.zeros((2, *shape), bool)
+    images[0][pixels], images[1][pixels] = seeds, members
+    return binary_propagation(images[0], np.ones((3, 3), bool), images[1])
+
+
 def _check_source(samples: Samples, suspects: tuple[np.ndarray, ...], unlit: np.ndarray) -> None:
     """Noisy pixels come alone or in lines; a patch of pixels that are hardly ever unlit is a source."""
     y, x = suspects
@@ -145,8 +159,8 @@ def _check_source(samples: Samples, suspects: tuple[np.ndarray, ...], unlit: np.
     for row, column in zip(y[unlit < 3].tolist(), x[unlit < 3].tolist(), strict=True):
         if {(row - 1, column), (row + 1, column)} & patch and {(row, column - 1), (row, column + 1)} & patch:
             warn(
-                f"{samples.stacks[0].name}: the pixels round ({column}, {row}) are lit in nearly every frame, so "
-                "their pedestal is uncertain and some may be left out; give dark frames without the source"
+                f"{samples.stacks[0].name}: the pixels round ({column}, {row}) are noisy, or lit in nearly every "
+                "frame, so their pedestal is uncertain and some may be left out; if a source is there, give dark frames"
             )
             return
 
