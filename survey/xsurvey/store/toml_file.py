@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from xsurvey.errors import XsurveyError
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
+UNION_BRANCH = re.compile(r"\.(str\b|int\b|list\[|tuple\[|function|constrained|json-or)")
 HINTS = {
     r"[\\\u2018-\u201d]": "use straight quotes round text, and / in paths",
     r"[^\S \t]": "it has a no-break or other special space, so type its spaces again",
@@ -54,15 +55,13 @@ def validated(model: type[ModelT], data: dict[str, Any], path: Path, place: str 
     except ValidationError as error:
         faults: dict[str, str] = {}
         for fault in error.errors():
-            # What follows a key that is not a plain name is one branch of a union of types.
             parts = [f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]]
-            where = (
-                place + re.split(r"\.(?:str\b|int\b|list\[|function|constrained|json-or)", "".join(parts))[0]
-            ).lstrip(".")
-            faults.setdefault(where, _described(fault, model))
-        raise XsurveyError(
-            f"{path}: " + "; ".join(f"{where}: {text}".lstrip(": ") for where, text in faults.items())
-        ) from error
+            # A key of several possible types fails once for each. The first, which is the usual one, speaks for all.
+            branch = next((at for at, part in enumerate(parts) if at and UNION_BRANCH.match(part)), len(parts))
+            key = "".join([place, *parts[:branch]]).lstrip(".")
+            where = key + "".join(part for part in parts[branch:] if part.startswith("["))
+            faults.setdefault(key, f"{where}: {_described(fault, model)}".lstrip(": "))
+        raise XsurveyError(f"{path}: {'; '.join(faults.values())}") from error
 
 
 def _described(fault: Any, model: type[BaseModel]) -> str:
