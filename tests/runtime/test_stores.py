@@ -20,6 +20,7 @@ from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Done, Job, Stage, Task
 from xsurvey.runtime.runner import run_job, run_jobs
 from xsurvey.store import lock, workspace, zarr_store
+from xsurvey.store.finished import open_finished
 from xsurvey.store.output import staged
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.workspace import Workspace
@@ -217,3 +218,21 @@ def test_a_full_disk_in_a_survey_is_one_line_with_a_remedy(folder):
     (outcome,) = run_jobs([(Job(folder / "out.zarr", "maps", stages), lambda *_: None)], Execution())
     with pytest.raises(XsurveyError, match=r"out\.zarr: .*No space left.*which resumes\Z"):
         raise outcome
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+@pytest.mark.parametrize("number", ["nan", "1"])
+def test_a_store_that_xarray_has_written_again_opens_unless_values_are_lost(folder, number):
+    (folder / "input").write_text(number)
+    run(folder)
+    data = xr.open_zarr(store := folder / "out.zarr").load()
+    data.assign(twice=2 * data["value"]).to_zarr(store, mode="a")
+    assert (store / "value/c.0").exists() == (number == "1")
+    xr.testing.assert_equal(open_finished(store)["value"], data["value"])
+    if number == "1":
+        (store / "value/c.0").unlink()
+        with pytest.raises(XsurveyError, match=r"value/c\.0 is damaged or lost"):
+            open_finished(store)
+    shutil.rmtree(store / "value")
+    with pytest.raises(XsurveyError, match="damaged or lost"):
+        open_finished(store)

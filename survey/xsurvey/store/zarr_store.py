@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -92,6 +93,23 @@ def write_region(path: Path, region: tuple[slice, ...], arrays: Mapping[str, np.
         array[region] = values
         files += chunks
     return files
+
+
+def blank_checksum(path: Path) -> int | None:
+    """The CRC-32 of a chunk of this array that holds only its fill value; None if the array cannot be opened."""
+    import zarr
+
+    try:
+        array = zarr.open_array(path, mode="r", zarr_format=3)
+    except (OSError, ValueError, KeyError):
+        return None
+    files: dict[str, Any] = {}
+    blank = zarr.from_array(
+        files, data=array, fill_value=array.fill_value, write_data=False, config={"write_empty_chunks": True}
+    )
+    origin = (0,) * array.ndim
+    blank.blocks[origin] = array.fill_value
+    return zlib.crc32(files[blank.metadata.encode_chunk_key(origin)].to_bytes())
 
 
 def read_array(path: Path, region: tuple[slice, ...] = ()) -> np.ndarray:
