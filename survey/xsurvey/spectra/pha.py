@@ -50,7 +50,7 @@ class PhaTable:
 
     def counted(self, name: str) -> FitsArray:
         """A column of counts or, in a spectrum of rates, of counts/s."""
-        unit = self.hdu.columns[name].unit or ""
+        unit = str(self.hdu.columns[name].unit or "")
         if _NOT_PER_CHANNEL.search(re.sub("(?i)events?", "", unit)):
             raise ValueError(f"{name} is in {unit!r}, not in counts for each channel")
         for rate in ("ct/s", "1/s"):

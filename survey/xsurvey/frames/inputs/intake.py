@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xsurvey.errors import XsurveyError, warn
-from xsurvey.frames.detector.amplifiers import Amplifier
+from xsurvey.frames.detector.amplifiers import Amplifier, assembled_shape
 from xsurvey.frames.detector.pixels import Layout, Pixels
 from xsurvey.frames.detector.settings import FRAME_TIME, Thresholds
 from xsurvey.frames.inputs.arrays import FrameStack, PixelList, ScratchColumn
@@ -158,7 +158,8 @@ def take_frames(
     lengths = [len(stack) for stack in stacks]
     lost = np.bincount(np.searchsorted(np.cumsum(lengths), dropped, "right"), minlength=len(stacks))
     exposure = float(np.dot(seconds, lengths - lost))
-    mask = Mask(pedestal, camera.amplifiers) if bias["masked"] else None
+    has_gaps = sum(np.prod(item.data.shape) for item in camera.amplifiers) < np.prod(assembled_shape(camera.amplifiers))
+    mask = Mask(pedestal, camera.amplifiers) if bias["masked"] or has_gaps else None
     return Intake(
         sources, blocks, thresholds, 0, frames, frame_time, times, exposure, made_by="threshold", notes=notes, mask=mask
     )

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra.sky.efficiency import efficiency_image, live_pixels, smoothed_cells
 from xsurvey.spectra.sky.pulse_heights import PulseHeights
 from xsurvey.store.closed_frames import ClosedFrames, check_closed, check_no_xrays, same_filter
 from xsurvey.store.event_store import EventStore
+
+MAX_THRESHOLD_RATIO = 1.25  # those that follow the read noise differ a little from run to run
 
 
 class ClosedBackground(NamedTuple):
@@ -25,6 +27,13 @@ def check_background(path: Path, store: EventStore) -> None:
         raise XsurveyError(f"{path}: was filtered with another method or other weights; filter it as the observation")
     if not store.attrs["n_tracks"]:
         raise XsurveyError(f"{path}: cannot be scaled to an observation with no particle tracks; leave it out")
+    for name in ("event", "split"):
+        theirs, own = (attributes["thresholds_kev"][name] for attributes in (closed, store.attrs))
+        if max(theirs, own) > MAX_THRESHOLD_RATIO * min(theirs, own):
+            warn(
+                f"{path}: its {name} threshold is {theirs:.3g} keV and the observation's {own:.3g}, so its events "
+                "may not be those of the observation's background; filter the two alike"
+            )
 
 
 def closed_background(path: Path, store: EventStore, pulse_heights: PulseHeights) -> ClosedBackground:
