@@ -6,7 +6,7 @@ import pytest
 from astropy.io import fits
 
 from frames.camera import MN_KA, digitised, iron55, line_shape, transferred, write
-from xsurvey import XsurveyError, calibrate_camera, filter_frames
+from xsurvey import XsurveyError, XsurveyWarning, calibrate_camera, filter_frames
 
 SHAPE = (150, 128, 128)
 GAINS = np.array([[5.0, 5.15], [4.85, 5.3]])
@@ -32,6 +32,14 @@ def test_uneven_gains_and_row_noise_leave_a_narrow_line(tmp_path, offsets, row_n
     centre, width = line_shape(filtered(tmp_path, camera=tmp_path / "camera.toml"))
     assert centre == pytest.approx(MN_KA, abs=0.02) and width < 175
     assert line_shape(filtered(tmp_path, gain=5, amplifiers="1x1", common_mode=False))[1] > 300
+
+
+def test_with_few_events_a_step_in_gain_does_not_pass_for_transfer_inefficiency(tmp_path):
+    frames = digitised(iron55((250, 64, 64), 4), GAINS, row_noise=20)
+    report = calibrate_camera(write(tmp_path / "f.fits", frames), tmp_path / "camera.toml", line=MN_KA)
+    assert measured(report, "gain") == pytest.approx(GAINS.ravel(), rel=0.012) and not measured(report, "cti").any()
+    with pytest.warns(XsurveyWarning, match="too few events"):
+        calibrate_camera(write(tmp_path / "f.fits", frames[:120]), tmp_path / "few.toml", line=MN_KA)
 
 
 @pytest.mark.parametrize("direction", [1, -1])

@@ -204,6 +204,13 @@ def test_amplifiers_in_extensions_are_assembled(run, tmp_path):
     assert events.settings["shape"] == [64, 64]
 
 
+def test_a_gap_between_amplifiers_is_masked(run, tmp_path):
+    halves = {"[1:32,1:64]": FRAMES[..., :32], "[37:68,1:64]": FRAMES[..., 32:]}
+    hdus = (fits.ImageHDU(half, fits.Header({"DETSEC": place})) for place, half in halves.items())
+    events = run(write_hdus(tmp_path / "cube.fits", fits.PrimaryHDU(), *hdus))
+    assert np.flatnonzero(events.masked.all("row")).tolist() == [32, 33, 34, 35]
+
+
 def test_the_overscan_keeps_a_track_that_fills_a_row(run, tmp_path):
     signal = XRAYS.copy()
     signal[3, 10, :30] = 20

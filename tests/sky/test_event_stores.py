@@ -110,6 +110,14 @@ def test_the_background_follows_the_tracks_and_the_threshold(run, tmp_path):
     assert stored.closed_counts.exposure == pytest.approx(theirs["EXPOSURE"]) and np.isclose(stored.back_scale.sum(), 1)
 
 
+def test_closed_frames_with_other_thresholds_are_warned_of(tmp_path):
+    for seed, (name, threshold) in enumerate((("open", 0.1), ("closed", 1.0))):
+        xsurvey.simulate_frames(frames := tmp_path / f"{name}.fits", 500, xray_rate=1 - seed, seed=seed)
+        xsurvey.filter_frames(frames, tmp_path / f"{name}.zarr", method="grade", event_threshold=threshold)
+    with pytest.warns(xsurvey.XsurveyWarning, match="event threshold is 1 keV"):
+        xsurvey.export_store(tmp_path / "open.zarr", tmp_path / "all.pha", background=tmp_path / "closed.zarr")
+
+
 def test_a_moved_map_still_shows_its_background(run, tmp_path):
     moved = shutil.copytree(run["folder"] / "results/cluster/maps.zarr", tmp_path / "maps.zarr")
     xsurvey.export_store(moved, tmp_path / "bin.pha", bin=0)

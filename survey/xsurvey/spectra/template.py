@@ -113,7 +113,7 @@ def _chosen(columns: list[_Column]) -> list[_Column]:
 
 
 def _density_factor(rate: _Column) -> float:
-    unit = rate.unit if rate.unit and re.search("(?i)c(ou)?n?ts?|^c/", rate.unit) else None
+    unit = rate.unit if rate.unit and re.search("(?i)c(ou)?n?ts?|^c/", str(rate.unit)) else None
     return unit_factor(rate.unit, TEMPLATE_UNIT if unit else "1/(s keV arcmin2)", rate.name)
 
 

@@ -24,6 +24,7 @@ from xsurvey.store.output import check_replaceable, made_by, staged, suffix_of, 
 
 CREATOR = "xsurvey frames calibrate"
 MAX_GAIN_RATIO = 1.5  # between amplifiers that have surely found the same line
+MIN_CTI_COUNTS = 80
 FWHM_SIGMAS = 2.355
 
 
@@ -92,6 +93,12 @@ def _responses(camera: Camera, stamps: Stamps, energy: float, name: Path) -> tup
     gains = [response.amplifier.gain for response in responses]
     if max(gains) > MAX_GAIN_RATIO * min(gains):
         warn(f"{name}: its gains run from {min(gains):.4g} to {max(gains):.4g}; check the lines in the picture")
+    drifting = [response.line.counts for response in responses if response.amplifier.cti]
+    if drifting and min(drifting) < MIN_CTI_COUNTS and not camera.states_amplifiers:
+        warn(
+            f"{name}: has too few events to tell transfer inefficiency from two amplifiers, one above the other; "
+            "give more frames, or state --amplifiers"
+        )
     return responses, island
 
 

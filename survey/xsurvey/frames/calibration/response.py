@@ -16,7 +16,7 @@ from xsurvey.frames.detector.transfer import surviving_share
 MAX_TRAIL = 0.15  # of the central pixel, in the next one of its column
 MIN_SPREAD = 0.1  # of the events' rows, as a share of the amplifier's, to measure a slope
 GRIDS = sorted(product((1, 2), (1, 2, 4, 8)), key=np.prod)
-MIN_CELL_COUNTS, MIN_SHARPENING = 100, 1.1
+MIN_CELL_COUNTS, MIN_SHARPENING = 30, 1.1
 
 
 class Response(NamedTuple):
