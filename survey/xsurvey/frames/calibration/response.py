@@ -71,7 +71,7 @@ def finer_amplifiers(amplifiers: Sequence[Amplifier], stamps: Stamps, energy: fl
             sharpness = sum(line.sharpness for line in lines if line)
             if sharpness > MIN_SHARPENING * sharpest:
                 best, sharpest = parts, sharpness
-    return best
+    return sorted(best, key=lambda amplifier: amplifier.data[:2])
 
 
 def measure_response(amplifier: Amplifier, stamps: Stamps, energy: float, island: int) -> Response | None:

@@ -107,7 +107,7 @@ def finer_for_noise(grid: tuple[int, int], changes: Sequence[np.ndarray]) -> tup
 
     def noisiest(rows: int, columns: int) -> float:
         cells = [cell for band in np.array_split(steps, rows, 1) for cell in np.array_split(band, columns, 2)]
-        return max(levels(sparse_sample(cell).ravel()) for cell in cells)
+        return max(float(levels(sparse_sample(cell).ravel())) for cell in cells)
 
     for parts in NOISE_GRIDS:
         rows, columns = np.lcm(grid, parts).tolist()
