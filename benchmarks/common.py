@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from xsurvey.spectra.instruments import gaussian_response, write_response
+from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
 
 NH, EXPOSURE = 0.138, 1e6
 

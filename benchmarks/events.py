@@ -14,7 +14,7 @@ import xarray as xr
 from astropy.io import fits
 from common import NH, timed, write_hitomi_like
 
-from xsurvey.spectra.sky.voronoi import voronoi_bins
+from xsurvey.spectra.sky.bins.voronoi import voronoi_bins
 
 CHANNELS, BLOCK, SECONDS = 14800, 2**22, 1e5
 EDGES = np.linspace(1.7, 9.1, CHANNELS + 1)

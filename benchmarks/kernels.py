@@ -18,23 +18,23 @@ import xsurvey
 from xsurvey.frames.filters.cascade import regions_of_interest
 from xsurvey.frames.filters.methods import Method, scorer
 from xsurvey.runtime.devices import batch_size
-from xsurvey.spectra import prior
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.fit_model import FitModel
-from xsurvey.spectra.guess import first_guess
-from xsurvey.spectra.loading import Fitter
-from xsurvey.spectra.network import NetworkFile
-from xsurvey.spectra.plan import BATCH
-from xsurvey.spectra.problem import Setup
-from xsurvey.spectra.response import ResponseFiles
-from xsurvey.spectra.settings import PAPER_PRIOR, ModelSettings
-from xsurvey.spectra.worker import BYTES_PER_CHANNEL
+from xsurvey.spectra.fitting.loading import Fitter
+from xsurvey.spectra.fitting.plan import BATCH
+from xsurvey.spectra.fitting.problem import Setup
+from xsurvey.spectra.fitting.worker import BYTES_PER_CHANNEL
+from xsurvey.spectra.models import prior
+from xsurvey.spectra.models.fit_model import FitModel
+from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings
+from xsurvey.spectra.networks.guess import first_guess
+from xsurvey.spectra.networks.network import NetworkFile
+from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey_kernels.frames.context import Neighbours
 from xsurvey_kernels.frames.islands import Cuts, reconstruct
-from xsurvey_kernels.spectra.batch import prepare
-from xsurvey_kernels.spectra.likelihood import Model, Spectra, count_rates
-from xsurvey_kernels.spectra.parameters import coordinate_errors, to_coordinates
-from xsurvey_kernels.spectra.solution import solve
+from xsurvey_kernels.spectra.likelihood.objective import Model, Spectra, count_rates
+from xsurvey_kernels.spectra.models.parameters import coordinate_errors, to_coordinates
+from xsurvey_kernels.spectra.search.batch import prepare
+from xsurvey_kernels.spectra.search.solution import solve
 
 COMPARED = 256  # rows; a larger batch repeats them
 

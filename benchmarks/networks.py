@@ -17,13 +17,13 @@ from common import timed
 
 import xsurvey
 from spectra import NAMES, start_peer, wait
-from xsurvey.spectra import regrid
-from xsurvey.spectra.grid import LogGrid
-from xsurvey.spectra.guess import component_odds
-from xsurvey.spectra.networks.cells import simulator_for
-from xsurvey.spectra.networks.target import Target
-from xsurvey.spectra.response import ResponseFiles
-from xsurvey.spectra.settings import PAPER_PRIOR, ModelSettings
+from xsurvey.spectra.instrument import regrid
+from xsurvey.spectra.instrument.grid import LogGrid
+from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings
+from xsurvey.spectra.networks.guess import component_odds
+from xsurvey.spectra.ogip.response import ResponseFiles
+from xsurvey.spectra.training.cells import simulator_for
+from xsurvey.spectra.training.target import Target
 from xsurvey_kernels.spectra.baseline import Gridded
 
 SETUP = {name: peer.INSTRUMENTS["hitomi"][name] for name in ("rmf", "arf", "band", "nh")} | {"abund": peer.ABUND}

@@ -31,7 +31,7 @@ def shared():
 @pytest.fixture(scope="session")
 def toy_rmf(tmp_path_factory):
     import toy
-    from xsurvey.spectra.instruments import write_response
+    from xsurvey.spectra.instrument.synthetic import write_response
 
     path = tmp_path_factory.mktemp("toy") / "toy.rsp"
     write_response(path, toy.response())

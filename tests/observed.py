@@ -10,7 +10,7 @@ from astropy.wcs import WCS
 import toy
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.runner import run_job
-from xsurvey.spectra.instruments import gaussian_response, write_response
+from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
 from xsurvey.spectra.pipeline import maps_job
 
 SECONDS = 1000.0

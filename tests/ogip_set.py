@@ -9,10 +9,10 @@ from astropy.io import fits
 
 import toy
 from xsurvey.errors import collected_warnings
-from xsurvey.spectra import loading
-from xsurvey.spectra.channels import read_channels
+from xsurvey.spectra.fitting import loading
+from xsurvey.spectra.instrument.channels import read_channels
+from xsurvey.spectra.ogip.response import read_response
 from xsurvey.spectra.pipeline import maps_job
-from xsurvey.spectra.response import read_response
 from xsurvey.store.workspace import Workspace
 
 CHANNELS = 64

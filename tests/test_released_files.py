@@ -35,7 +35,7 @@ def test_maps_open_report_and_export(folder):
 
 
 def test_their_models_give_the_stored_statistic(folder):
-    from xsurvey.spectra.review import Review
+    from xsurvey.spectra.review.fitted_store import Review
 
     for store in {*folder.glob("*.zarr")} - {folder / "events.zarr"}:
         stored = xr.open_zarr(store)["cstat"].values.ravel()

@@ -3,7 +3,7 @@
 import numpy as np
 from astropy.io import fits
 
-from xsurvey.spectra.instruments import gaussian_response
+from xsurvey.spectra.instrument.synthetic import gaussian_response
 
 EDGES = np.linspace(4.0, 8.0, 2001)
 CHANNELS = len(EDGES) - 1

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xsurvey.spectra.instruments import gaussian_response, write_response
+from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
 
 MODEL = "--rmf a.rsp --nh 0.1"
 COMMANDS = [

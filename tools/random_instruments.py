@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xsurvey.spectra import model, regrid
-from xsurvey.spectra.instruments import gaussian_response
-from xsurvey.spectra.model import Sampling
-from xsurvey.spectra.network import between_tables
-from xsurvey.spectra.networks.cells import simulator
-from xsurvey.spectra.settings import FIT_RANGES, ModelSettings
+from xsurvey.spectra.instrument import regrid
+from xsurvey.spectra.instrument.synthetic import gaussian_response
+from xsurvey.spectra.models import model
+from xsurvey.spectra.models.model import Sampling
+from xsurvey.spectra.models.settings import FIT_RANGES, ModelSettings
+from xsurvey.spectra.networks.network import between_tables
+from xsurvey.spectra.training.cells import simulator
 from xsurvey_kernels.spectra.baseline import Gridded
-from xsurvey_kernels.spectra.simulation import Simulator, in_log, poisson
+from xsurvey_kernels.spectra.networks.simulation import Simulator, in_log, poisson
 
 # FWHM in keV at 6 keV, and its power of the energy.
 CALORIMETERS = [(0.0025, 0), (0.004, 0), (0.005, 0), (0.007, 0)]

@@ -1,4 +1,4 @@
-"""Rebuilds the tables in survey/xsurvey/spectra/atomic_data.
+"""Rebuilds the tables in survey/xsurvey/spectra/atomic/data.
 
 python tools/rebuild_atomic_data.py apec ATOMDB_DIR    needs xsurvey
 python tools/rebuild_atomic_data.py tbabs              needs xspectrampoline (XSPEC's model library)
@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-FOLDER = Path(__file__).parents[1] / "survey/xsurvey/spectra/atomic_data"
+FOLDER = Path(__file__).parents[1] / "survey/xsurvey/spectra/atomic/data"
 TOLERANCE = 2e-5
 
 
 def rebuild_apec(folder):
-    from xsurvey.spectra.atomdb import AtomdbFiles, convert, save
+    from xsurvey.spectra.atomic.atomdb import AtomdbFiles, convert, save
 
     save(FOLDER / "apec.npz", convert(AtomdbFiles.find(Path(folder))))
 

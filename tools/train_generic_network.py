@@ -12,15 +12,15 @@ import jax.numpy as jnp
 from random_instruments import Draws, build_instruments, observed, plasmas
 
 from xsurvey.cli.display import progress_bar
-from xsurvey.spectra.grid import LogGrid
-from xsurvey.spectra.guess import new_network, save_network
-from xsurvey.spectra.network import CLASSIFIER, CLASSIFIER_KIND, GENERIC, KIND, Design
-from xsurvey.spectra.networks.checkpoint import Checkpoint
-from xsurvey.spectra.settings import FIT_RANGES, ModelSettings
-from xsurvey_kernels.spectra.mlp import VELOCITY_FLOOR
-from xsurvey_kernels.spectra.parameters import KT, NAMES, NORM, REDSHIFT, to_coordinates
-from xsurvey_kernels.spectra.simulation import Examples
-from xsurvey_kernels.spectra.training import Streaming
+from xsurvey.spectra.instrument.grid import LogGrid
+from xsurvey.spectra.models.settings import FIT_RANGES, ModelSettings
+from xsurvey.spectra.networks.guess import new_network, save_network
+from xsurvey.spectra.networks.network import CLASSIFIER, CLASSIFIER_KIND, GENERIC, KIND, Design
+from xsurvey.spectra.training.checkpoint import Checkpoint
+from xsurvey_kernels.spectra.models.parameters import KT, NAMES, NORM, REDSHIFT, to_coordinates
+from xsurvey_kernels.spectra.networks.mlp import VELOCITY_FLOOR
+from xsurvey_kernels.spectra.networks.simulation import Examples
+from xsurvey_kernels.spectra.networks.training import Streaming
 
 ESTIMATES = ["kT", "abundance", "redshift", "norm"]
 PER_INSTRUMENT = 256

@@ -18,23 +18,23 @@ if TYPE_CHECKING:
     from xsurvey.results.figures import plot_map as plot_map
     from xsurvey.results.figures import write_figure as write_figure
     from xsurvey.results.report import write_report as write_report
-    from xsurvey.spectra.networks.evaluate import evaluate_network as evaluate_network
-    from xsurvey.spectra.networks.sweep import sweep_networks as sweep_networks
-    from xsurvey.spectra.networks.train import train_network as train_network
+    from xsurvey.spectra.fitting.variables import Status as Status
     from xsurvey.spectra.pipeline import map_spectra as map_spectra
-    from xsurvey.spectra.simulate import expected_counts as expected_counts
-    from xsurvey.spectra.simulate import simulate_spectra as simulate_spectra
-    from xsurvey.spectra.variables import Status as Status
+    from xsurvey.spectra.simulation.simulate import expected_counts as expected_counts
+    from xsurvey.spectra.simulation.simulate import simulate_spectra as simulate_spectra
+    from xsurvey.spectra.training.evaluate import evaluate_network as evaluate_network
+    from xsurvey.spectra.training.sweep import sweep_networks as sweep_networks
+    from xsurvey.spectra.training.train import train_network as train_network
     from xsurvey.store.health import store_status as store_status
     from xsurvey.survey import run_survey as run_survey
 
 # Loaded on first use, so that `xsurvey --help` does not wait for JAX.
 _MODULES = {
-    "Status": "spectra.variables",
+    "Status": "spectra.fitting.variables",
     "calibrate_camera": "frames.calibration.calibrate",
     "evaluate_filters": "frames.training.evaluate",
-    "evaluate_network": "spectra.networks.evaluate",
-    "expected_counts": "spectra.simulate",
+    "evaluate_network": "spectra.training.evaluate",
+    "expected_counts": "spectra.simulation.simulate",
     "export_store": "results.export",
     "filter_frames": "frames.pipeline",
     "map_spectra": "spectra.pipeline",
@@ -44,11 +44,11 @@ _MODULES = {
     "run_survey": "survey",
     "simulate_frames": "frames.simulation.simulate",
     "simulate_particles": "frames.simulation.geant4.particles",
-    "simulate_spectra": "spectra.simulate",
+    "simulate_spectra": "spectra.simulation.simulate",
     "store_status": "store.health",
-    "sweep_networks": "spectra.networks.sweep",
+    "sweep_networks": "spectra.training.sweep",
     "train_filter": "frames.training.train",
-    "train_network": "spectra.networks.train",
+    "train_network": "spectra.training.train",
     "write_figure": "results.figures",
     "write_report": "results.report",
 }

@@ -20,8 +20,8 @@ import xsurvey
 from command import COMMAND, succeeds
 from xsurvey import XsurveyError
 from xsurvey.results import map_export, maps
-from xsurvey.spectra.fit_model import FitModel
-from xsurvey.spectra.fitting import Fitting
+from xsurvey.spectra.fitting.config import Fitting
+from xsurvey.spectra.models.fit_model import FitModel
 from xsurvey.store import zarr_store
 from xsurvey.store.provenance import InputFile
 

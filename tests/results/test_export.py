@@ -17,9 +17,9 @@ from command import refusal, succeeds
 from xsurvey import XsurveyError, export_store
 from xsurvey.results.ogip_files import whole_response
 from xsurvey.results.xspec_script import script
-from xsurvey.spectra.channels import describe
-from xsurvey.spectra.response import ResponseFiles, read_response
-from xsurvey.spectra.xspec import XspecModel, XspecParameter
+from xsurvey.spectra.instrument.channels import describe
+from xsurvey.spectra.models.xspec import XspecModel, XspecParameter
+from xsurvey.spectra.ogip.response import ResponseFiles, read_response
 from xsurvey.store import event_store
 
 

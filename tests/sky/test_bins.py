@@ -9,10 +9,10 @@ import observed
 import toy
 from observed import RESOLVE, SECONDS
 from xsurvey import XsurveyError, XsurveyWarning
-from xsurvey.spectra.instruments import gaussian_response, write_response
+from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
+from xsurvey.spectra.sky.bins.voronoi import voronoi_bins
 from xsurvey.spectra.sky.field import footprint
 from xsurvey.spectra.sky.stored import stored_sources
-from xsurvey.spectra.sky.voronoi import voronoi_bins
 
 Y, X = np.indices((16, 16)) + 1
 

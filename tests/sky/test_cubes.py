@@ -7,8 +7,8 @@ import observed
 import toy
 from xsurvey import XsurveyError
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.inputs import read_inputs
-from xsurvey.spectra.responses import Responses
+from xsurvey.spectra.data.inputs import read_inputs
+from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.store.provenance import InputFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::xsurvey.errors.XsurveyWarning")

@@ -10,7 +10,7 @@ import observed
 import toy
 from observed import SECONDS, good_times, photons, write_flat_response, write_imaged
 from xsurvey import XsurveyError
-from xsurvey.spectra.sky.headers import barycentric_velocity, keywords_of
+from xsurvey.spectra.ogip.headers import barycentric_velocity, keywords_of
 
 
 def places_on_map(maps, ra, dec):

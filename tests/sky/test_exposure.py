@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from observed import SECONDS, good_times, write_imaged
 from xsurvey import XsurveyError
-from xsurvey.spectra.sky import times
+from xsurvey.spectra.sky.events import times
 
 pytestmark = pytest.mark.filterwarnings("ignore::xsurvey.errors.XsurveyWarning")
 

@@ -5,8 +5,8 @@ import pytest
 from astropy.io import fits
 
 from xsurvey import XsurveyError
-from xsurvey.spectra.sky.images import read_bin_map
-from xsurvey.spectra.sky.vignetting import read_vignetting
+from xsurvey.spectra.sky.bins.images import read_bin_map
+from xsurvey.spectra.sky.bins.vignetting import read_vignetting
 
 ANGLES, ENERGIES = np.array([0.0, 6, 12]), np.array([1.0, 5])
 SHARES = np.array([[1, 0.8, 0.6], [1, 0.7, 0.3]])  # (energy, angle)

@@ -12,7 +12,7 @@ import observed
 import toy
 import xsurvey
 from command import succeeds
-from xsurvey.spectra.instruments import write_response
+from xsurvey.spectra.instrument.synthetic import write_response
 from xsurvey.spectra.sky import counting
 
 Y, X = np.indices((16, 16))

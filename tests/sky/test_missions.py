@@ -8,7 +8,7 @@ import observed
 import toy
 from observed import write_events, write_flat_response, write_imaged
 from xsurvey import XsurveyError, XsurveyWarning
-from xsurvey.spectra.instruments import gaussian_response, write_response
+from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
 
 pytestmark = pytest.mark.filterwarnings("ignore::xsurvey.errors.XsurveyWarning")
 

@@ -5,7 +5,8 @@ import pytest
 
 import toy
 import xsurvey
-from xsurvey.spectra import atomdb, atomic
+from xsurvey.spectra import atomic
+from xsurvey.spectra.atomic import atomdb
 
 
 @pytest.mark.parametrize("abund", ["angr", "lpgs"])

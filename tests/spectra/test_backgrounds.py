@@ -8,7 +8,7 @@ from scipy import optimize
 import toy
 import xsurvey
 from xsurvey import Status
-from xsurvey.spectra.measured import LEAST_TO_SPLIT, groups_of
+from xsurvey.spectra.data.measured import LEAST_TO_SPLIT, groups_of
 
 ENERGY = (toy.EDGES[1:] + toy.EDGES[:-1]) / 2
 SHAPE = 1 + 0.1 * (8 - ENERGY) + 6 * np.exp(-0.5 * ((ENERGY - 7.47) / 0.01) ** 2)  # with a nickel line

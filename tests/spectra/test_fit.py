@@ -5,7 +5,7 @@ from scipy import optimize
 import toy
 import xsurvey
 from xsurvey import Status
-from xsurvey.spectra.instruments import gaussian_response, write_response
+from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
 
 
 @pytest.mark.parametrize("exposure", [3e3, 3e5])

@@ -9,10 +9,10 @@ import xsurvey
 from command import threaded_client
 from xsurvey import Status
 from xsurvey.spectra import atomic
-from xsurvey.spectra.fit_model import FitModel
-from xsurvey.spectra.instruments import gaussian_response, write_response
-from xsurvey.spectra.review import Review
-from xsurvey_kernels.spectra.fitter import minimise
+from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
+from xsurvey.spectra.models.fit_model import FitModel
+from xsurvey.spectra.review.fitted_store import Review
+from xsurvey_kernels.spectra.inference.minimiser import minimise
 
 
 def pulls(maps, truth):

@@ -10,15 +10,17 @@ from scipy import optimize, sparse, special
 
 import toy
 import xsurvey
-from xsurvey.spectra import atomdb, atomic, tiling
+from xsurvey.spectra import atomic
+from xsurvey.spectra.atomic import atomdb
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.fit_model import FitModel
-from xsurvey.spectra.problem import Setup, load_problem
-from xsurvey.spectra.response import ResponseFiles
-from xsurvey_kernels.spectra import fitter
-from xsurvey_kernels.spectra.likelihood import Likelihood, Model, Spectra, count_rates
-from xsurvey_kernels.spectra.parameters import LIGHT_KM_S, to_coordinates
-from xsurvey_kernels.spectra.simulation import poisson
+from xsurvey.spectra.fitting.problem import Setup, load_problem
+from xsurvey.spectra.instrument import tiling
+from xsurvey.spectra.models.fit_model import FitModel
+from xsurvey.spectra.ogip.response import ResponseFiles
+from xsurvey_kernels.spectra.inference import minimiser as fitter
+from xsurvey_kernels.spectra.likelihood.objective import Likelihood, Model, Spectra, count_rates
+from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S, to_coordinates
+from xsurvey_kernels.spectra.networks.simulation import poisson
 
 
 def line_by_line(kt, abundance, redshift, velocity, norm):

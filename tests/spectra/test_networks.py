@@ -10,11 +10,12 @@ from safetensors.numpy import load_file
 import toy
 import xsurvey
 from command import succeeds
-from xsurvey.spectra import guess, regrid
-from xsurvey.spectra.grid import LogGrid
-from xsurvey.spectra.instruments import gaussian_response, write_response
-from xsurvey.spectra.network import NetworkFile
-from xsurvey.spectra.networks import checkpoint
+from xsurvey.spectra.instrument import regrid
+from xsurvey.spectra.instrument.grid import LogGrid
+from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
+from xsurvey.spectra.networks import guess
+from xsurvey.spectra.networks.network import NetworkFile
+from xsurvey.spectra.training import checkpoint
 from xsurvey.store.weights import write_weights
 from xsurvey_kernels.spectra.baseline import Gridded
 

@@ -216,7 +216,7 @@ def test_grating_orders_need_their_own_responses(read):
 
 
 def test_real_grating_backgrounds_are_scaled_as_in_sherpa(shared):
-    from xsurvey.spectra.measured import read_measured
+    from xsurvey.spectra.data.measured import read_measured
     from xsurvey.store.provenance import InputFile
 
     path = shared / "ogip/3c120_pha2.gz"

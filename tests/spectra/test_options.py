@@ -12,7 +12,7 @@ import xsurvey
 from command import refusal, succeeds
 from xsurvey import Status
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.fit_model import FitModel
+from xsurvey.spectra.models.fit_model import FitModel
 
 
 @pytest.mark.parametrize(

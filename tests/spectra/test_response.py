@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import toy
 from xsurvey import XsurveyError
-from xsurvey.spectra.response import ResponseFiles, read_response
+from xsurvey.spectra.ogip.response import ResponseFiles, read_response
 
 EDGES = np.linspace(0, 3, 13)
 

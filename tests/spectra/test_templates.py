@@ -9,8 +9,8 @@ import ogip_set
 from ogip_set import LINKS, SOURCE, rmf, spectrum
 from xsurvey import XsurveyError
 from xsurvey.spectra import pipeline
-from xsurvey.spectra.background import Backgrounds
-from xsurvey.spectra.fitting import Fitting
+from xsurvey.spectra.data.background import Backgrounds
+from xsurvey.spectra.fitting.config import Fitting
 
 KNOTS = [0.1, 5, 11], [0.03, 0.02, 0.002]
 PLAIN = "0.1 0.03\n5 0.02\n11 0.002\n"

@@ -7,7 +7,7 @@ import pytest
 
 import toy
 from spectra.xspec_cases import CASES, EDGES, NH
-from xsurvey.spectra.instruments import gaussian_response, write_response
+from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
 
 EXPOSURE = 1e5
 RESPONSE = gaussian_response(EDGES, np.full(len(EDGES) - 1, 0.012), np.linspace(200, 400, len(EDGES) - 1), "WIDE")

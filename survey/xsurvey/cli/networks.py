@@ -44,7 +44,7 @@ def train(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Train a sharper network for one response, band and absorption. Repeat the command to resume it."""
-    from xsurvey.spectra.networks.train import train_network
+    from xsurvey.spectra.training.train import train_network
 
     run_whole(
         "Training", train_network, cluster, scheduler, scheduler_file, output=output, rmf=rmf, arf=arf, nh=nh,
@@ -78,7 +78,7 @@ def evaluate(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Score a network's estimates and errors against the truth, beside the Cramér-Rao floor."""
-    from xsurvey.spectra.networks.evaluate import evaluate_network
+    from xsurvey.spectra.training.evaluate import evaluate_network
 
     report = run_whole(
         "Evaluating", evaluate_network, cluster, scheduler, scheduler_file, inputs=inputs or [], output=output,
@@ -118,7 +118,7 @@ def sweep(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Train the network of Ichinohe et al. at each width and depth, as in their Table 1."""
-    from xsurvey.spectra.networks.sweep import DEPTHS, WIDTHS, sweep_job
+    from xsurvey.spectra.training.sweep import DEPTHS, WIDTHS, sweep_job
 
     job = sweep_job(
         output, rmf=rmf, arf=arf, nh=nh, exposure=exposure, band=band, abund=abund, freeze=shared.frozen(freeze),

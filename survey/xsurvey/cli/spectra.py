@@ -107,7 +107,7 @@ def simulate(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Make spectra with random parameters, as XSPEC's fakeit does, and keep their truth."""
-    from xsurvey.spectra.simulate import simulate_spectra
+    from xsurvey.spectra.simulation.simulate import simulate_spectra
 
     if shape and count is not None:
         raise XsurveyError("--count makes a PHA file and --shape a cube; give one")

@@ -12,7 +12,7 @@ from xsurvey.results.fits_output import observed
 from xsurvey.results.maps import Maps
 from xsurvey.results.xspec_script import PLAIN_NAME, script
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.review import OgipBin, Review
+from xsurvey.spectra.review.fitted_store import OgipBin, Review
 
 MODEL_BACKGROUND = "the fitted background, as if from a very long exposure"
 

@@ -10,9 +10,9 @@ from astropy.io import fits
 from xsurvey.results.event_spectrum import channels_for
 from xsurvey.results.events import Events
 from xsurvey.results.fits_output import observed, opened, plain, primary, provenance
-from xsurvey.spectra.channels import Channels
-from xsurvey.spectra.sky.field import celestial
-from xsurvey.spectra.sky.pulse_heights import PulseHeights
+from xsurvey.spectra.data.wcs import celestial
+from xsurvey.spectra.instrument.channels import Channels
+from xsurvey.spectra.sky.readers.pulse_heights import PulseHeights
 
 NO_CHANNEL = -1
 # The store's variable, and the FITS column, format and unit that it becomes.

@@ -11,11 +11,11 @@ from xsurvey.results import ogip_files
 from xsurvey.results.bundle import Bundle
 from xsurvey.results.events import Events
 from xsurvey.results.fits_output import observed
-from xsurvey.spectra.channels import Channels, read_channels
-from xsurvey.spectra.response import ResponseFiles
-from xsurvey.spectra.sky.closed import check_background, closed_background
+from xsurvey.spectra.instrument.channels import Channels, read_channels
+from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.spectra.sky.efficiency import energy_factors
-from xsurvey.spectra.sky.pulse_heights import PulseHeights
+from xsurvey.spectra.sky.readers.closed import check_background, closed_background
+from xsurvey.spectra.sky.readers.pulse_heights import PulseHeights
 from xsurvey.store.provenance import InputFile
 
 CHANNEL_KEV, MAX_CHANNELS = 0.01, 2**15

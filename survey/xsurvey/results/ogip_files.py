@@ -6,8 +6,8 @@ import numpy as np
 from astropy.io import fits
 
 from xsurvey.results.fits_output import plain
-from xsurvey.spectra.channels import Channels
-from xsurvey.spectra.rmf import Response
+from xsurvey.spectra.instrument.channels import Channels
+from xsurvey.spectra.ogip.rmf import Response
 
 BAD_CHANNEL = 5
 NO_FILES = {"RESPFILE": "none", "ANCRFILE": "none", "BACKFILE": "none", "CORRFILE": "none"}

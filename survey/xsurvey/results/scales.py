@@ -13,7 +13,7 @@ from matplotlib.colors import Colormap, LogNorm, Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from xsurvey.results.maps import split_component
-from xsurvey_kernels.spectra.parameters import ELEMENTS
+from xsurvey_kernels.spectra.models.parameters import ELEMENTS
 
 NO_DATA = "#d5d8dc"
 FEWEST_TRUSTED = 10

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from xsurvey.errors import XsurveyError
 from xsurvey.results.grouping import Grouped, grouped
 from xsurvey.results.maps import Maps
-from xsurvey.spectra.review import Review
+from xsurvey.spectra.review.fitted_store import Review
 
 GROUPS = 450
 RATIOS = (3, 1)  # of the two panels' heights

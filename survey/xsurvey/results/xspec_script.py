@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xsurvey.results.fits_output import CREATOR
-from xsurvey.spectra.xspec import XspecModel, XspecParameter
+from xsurvey.spectra.models.xspec import XspecModel, XspecParameter
 
 # What XSPEC and its Tcl interpreter read as a file's name and nothing more.
 PLAIN_NAME = re.compile(r"[A-Za-z0-9_./][A-Za-z0-9_./+-]*")

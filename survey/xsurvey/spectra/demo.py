@@ -9,16 +9,16 @@ from astropy.wcs import WCS
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.progress import Progress
 from xsurvey.runtime.runner import run_job
-from xsurvey.spectra.fakes import Fake, is_fake
-from xsurvey.spectra.instruments import write_response, xifu_like
+from xsurvey.spectra.demo_plots import plot_against_truth
+from xsurvey.spectra.instrument.synthetic import write_response, xifu_like
+from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.spectra.pipeline import maps_job
-from xsurvey.spectra.plots import plot_against_truth
-from xsurvey.spectra.response import ResponseFiles
-from xsurvey.spectra.simulate import spanning, write_fake
+from xsurvey.spectra.simulation.fakes import Fake, is_fake
+from xsurvey.spectra.simulation.simulate import spanning, write_fake
 from xsurvey.store.output import check_replaceable, staged
 from xsurvey.store.workspace import is_run_store
 from xsurvey.store.zarr_store import open_store
-from xsurvey_kernels.spectra.parameters import LIGHT_KM_S
+from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S
 
 NH, EXPOSURE, REDSHIFT = 0.03, 3e5, 0.05
 PIXEL_DEGREES = 5 / 3600

@@ -15,20 +15,20 @@ from xsurvey.runtime.job import Device, Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
-from xsurvey.spectra.background import Backgrounds
 from xsurvey.spectra.band import Band, BandArgument, report_flaws
-from xsurvey.spectra.fit_model import FitModel
-from xsurvey.spectra.fitting import COVARIANCE, Fitting, checked_errors
-from xsurvey.spectra.inputs import Source
-from xsurvey.spectra.network import NetworkFile
-from xsurvey.spectra.plan import checked_total, lay_out
-from xsurvey.spectra.responses import Responses
-from xsurvey.spectra.settings import FIT_RANGES, PathArgument, Span
-from xsurvey.spectra.sky import headers
+from xsurvey.spectra.data.background import Backgrounds
+from xsurvey.spectra.data.inputs import Source
+from xsurvey.spectra.fitting.config import COVARIANCE, Fitting, checked_errors
+from xsurvey.spectra.fitting.plan import checked_total, lay_out
+from xsurvey.spectra.fitting.variables import FLAGS, KIND, map_variables
+from xsurvey.spectra.instrument.responses import Responses
+from xsurvey.spectra.models.fit_model import FitModel
+from xsurvey.spectra.models.settings import FIT_RANGES, PathArgument, Span
+from xsurvey.spectra.networks.network import NetworkFile
+from xsurvey.spectra.ogip import headers
 from xsurvey.spectra.sky.observation import Observation, read_sky
 from xsurvey.spectra.sky.options import Numbers, RegionsArgument, SkyOptions
 from xsurvey.spectra.sky.stages import Mapper
-from xsurvey.spectra.variables import FLAGS, KIND, map_variables
 from xsurvey.store import zarr_store
 from xsurvey.store.fitsfile import FitsArray, open_plain_fits
 from xsurvey.store.provenance import InputFile
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
-FIT_PARTITION = "xsurvey.spectra.worker:fit_partition"
+FIT_PARTITION = "xsurvey.spectra.fitting.worker:fit_partition"
 
 
 def map_spectra(

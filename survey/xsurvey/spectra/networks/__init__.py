@@ -1,1 +1,1 @@
-"""Training and evaluating the networks, and the weights that ship."""
+"""The networks that guess, and their weights."""

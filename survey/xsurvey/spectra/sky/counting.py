@@ -12,9 +12,9 @@ import numpy as np
 
 from xsurvey.runtime.job import Done
 from xsurvey.runtime.partitions import tiles
-from xsurvey.spectra.sky import coverage
-from xsurvey.spectra.sky.energies import Finder
-from xsurvey.spectra.sky.events import Block, EventFile
+from xsurvey.spectra.sky.events import coverage
+from xsurvey.spectra.sky.events.energies import Finder
+from xsurvey.spectra.sky.events.file import Block, EventFile
 from xsurvey.spectra.sky.stored import SPECTRA
 from xsurvey.store.zarr_store import write_region
 

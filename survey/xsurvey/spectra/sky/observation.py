@@ -12,29 +12,30 @@ import numpy as np
 from xsurvey.errors import XsurveyError, warn
 from xsurvey.runtime.partitions import extent
 from xsurvey.spectra import ogip
-from xsurvey.spectra.background import Backgrounds
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.channels import Channels
-from xsurvey.spectra.inputs import Source, read_inputs, read_stacks
-from xsurvey.spectra.responses import Responses
-from xsurvey.spectra.sky import back_scale, headers
-from xsurvey.spectra.sky.cutout import cube_cutout
-from xsurvey.spectra.sky.events import Block, EventFile, is_event_file, read_events
+from xsurvey.spectra.data.background import Backgrounds
+from xsurvey.spectra.data.inputs import Source, read_inputs, read_stacks
+from xsurvey.spectra.data.stack import Stack
+from xsurvey.spectra.instrument.channels import Channels
+from xsurvey.spectra.instrument.missions import CALORIMETER_BACK_SCALE, OTHER, Mission, mission_of
+from xsurvey.spectra.instrument.responses import Responses
+from xsurvey.spectra.ogip import headers
+from xsurvey.spectra.sky.bins.images import read_bin_map
+from xsurvey.spectra.sky.bins.table import Row, Table, read_table
+from xsurvey.spectra.sky.bins.vignetting import read_vignetting
+from xsurvey.spectra.sky.events import back_scale
+from xsurvey.spectra.sky.events.cutout import cube_cutout
+from xsurvey.spectra.sky.events.file import Block, EventFile, is_event_file, read_events
 from xsurvey.spectra.sky.field import MAX_PIXELS
-from xsurvey.spectra.sky.images import read_bin_map
-from xsurvey.spectra.sky.missions import CALORIMETER_BACK_SCALE, OTHER, Mission, mission_of
 from xsurvey.spectra.sky.options import SkyOptions
 from xsurvey.spectra.sky.regions import read_regions
-from xsurvey.spectra.sky.table import Row, Table, read_table
-from xsurvey.spectra.sky.vignetting import read_vignetting
-from xsurvey.spectra.stack import Stack
 from xsurvey.store.event_store import KIND as EVENT_STORE
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.workspace import is_finished, is_run_store
 from xsurvey.store.zarr_store import is_store
 
 if TYPE_CHECKING:
-    from xsurvey.spectra.sky.filtered import FilteredEvents
+    from xsurvey.spectra.sky.readers.filtered import FilteredEvents
 
 EVENT_OPTIONS = ("pixel_size", "grades", "drop_pixels", "screen")
 MIN_CHANNELS = 8
@@ -73,16 +74,16 @@ class Observation:
 
     @property
     def pixel_size(self) -> float:
-        from xsurvey.spectra.sky.imagers import default_pixel_size
+        from xsurvey.spectra.sky.readers.imagers import default_pixel_size
 
         return self.options.pixel_size or default_pixel_size(self.events[0])
 
     def readers(self, band: Band) -> tuple[list[Any], np.ndarray]:
         """One for each input; and the channels of the band, by rising number, that an input holds only part of."""
-        from xsurvey.spectra.sky.detectors import DetectorReader
-        from xsurvey.spectra.sky.energies import channel_finder, whole_channels
-        from xsurvey.spectra.sky.imagers import ImageReader
-        from xsurvey.spectra.sky.pixels import CubeReader
+        from xsurvey.spectra.sky.events.energies import channel_finder, whole_channels
+        from xsurvey.spectra.sky.readers.calorimeters import DetectorReader
+        from xsurvey.spectra.sky.readers.cubes import CubeReader
+        from xsurvey.spectra.sky.readers.imagers import ImageReader
 
         channels, in_band = self.channels, np.zeros(len(self.channels.numbers), bool)
         in_band[channels.in_band(band)] = True
@@ -152,7 +153,7 @@ def read_sky(
     if stores := [file.path for file in files if _is_event_store(file.path)]:
         if len(files) > 1:
             raise XsurveyError(f"{stores[0]}: is an event store, which makes a map of its own; give it alone")
-        from xsurvey.spectra.sky.filtered import FilteredEvents
+        from xsurvey.spectra.sky.readers.filtered import FilteredEvents
 
         filtered = FilteredEvents.checked(path, options, exposure, closed)
         table = _table(path, options, responses, None, None, None if closed else backgrounds.in_place_of(None))
@@ -250,7 +251,7 @@ def _table(
 
 
 def _check_together(events: list[EventFile], responses: Responses) -> None:
-    from xsurvey.spectra.sky.imagers import check_same_pointing
+    from xsurvey.spectra.sky.readers.imagers import check_same_pointing
 
     first = events[0]
     given = dict(zip(first.mission.response_keywords, (responses.rmf, responses.arf), strict=True))

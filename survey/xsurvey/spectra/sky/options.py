@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from xsurvey.errors import XsurveyError
-from xsurvey.spectra.settings import PathArgument
+from xsurvey.spectra.models.settings import PathArgument
 from xsurvey.store.provenance import InputFile
 
 Numbers = str | int | Sequence[int]

@@ -7,8 +7,8 @@ import numpy as np
 
 from xsurvey.runtime.job import Done
 from xsurvey.runtime.partitions import Box
+from xsurvey.spectra.fitting.variables import ORIGIN, Status
 from xsurvey.spectra.sky import stored
-from xsurvey.spectra.variables import ORIGIN, Status
 from xsurvey.store.zarr_store import Variable, read_array, variables_along, write_region
 
 

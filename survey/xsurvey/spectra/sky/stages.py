@@ -10,10 +10,10 @@ from xsurvey.errors import XsurveyError
 from xsurvey.runtime.job import Stage, Task
 from xsurvey.runtime.partitions import tiles, whole
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.inputs import Source
-from xsurvey.spectra.responses import Responses
+from xsurvey.spectra.data.inputs import Source
+from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.sky import stored
-from xsurvey.spectra.sky.binning import Binning
+from xsurvey.spectra.sky.bins.binning import Binning
 from xsurvey.spectra.sky.counting import Gathering, Pass
 from xsurvey.spectra.sky.observation import Observation
 from xsurvey.spectra.sky.options import DEFAULT_MIN_COUNTS
@@ -44,7 +44,9 @@ class Mapper:
         self._describe_bins(layout)
         yield from self._count(layout)
         if self.observation.closed:
-            yield Stage("background", [Task(f"{PACKAGE}.filtered:write_background", (self._readers[0], self.group))])
+            yield Stage(
+                "background", [Task(f"{PACKAGE}.readers.filtered:write_background", (self._readers[0], self.group))]
+            )
         self.summary |= {"shape": layout["shape"], "pixels": layout["pixels"]}
         self.workspace.attributes |= {"norm_per": "pixel"} | ({"wcs": layout["wcs"]} if layout["wcs"] else {})
         return stored.stored_sources(self.workspace.store, responses)
@@ -76,7 +78,9 @@ class Mapper:
             observation.path, self._readers, tallies, observation.options, default_counts,
             observation.table, observation.pointing, workspace.store, self._lookup,
         )  # fmt: skip
-        (layout,) = yield Stage("bins", [Task(f"{PACKAGE}.binning:make_bins", binning, needs=self._all_of("survey"))])
+        (layout,) = yield Stage(
+            "bins", [Task(f"{PACKAGE}.bins.binning:make_bins", binning, needs=self._all_of("survey"))]
+        )
         if not observation.cube:
             events = {"read": observation.rows, "kept": kept, "binned": layout["counts"]}
             self.summary["events"] = workspace.attributes["events"] = events

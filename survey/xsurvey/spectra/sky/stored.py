@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from xsurvey.spectra.inputs import Source
-from xsurvey.spectra.response import ResponseFiles
-from xsurvey.spectra.responses import Responses
-from xsurvey.spectra.stack import Stack, Throughput
+from xsurvey.spectra.data.inputs import Source
+from xsurvey.spectra.data.stack import Stack, Throughput
+from xsurvey.spectra.instrument.responses import Responses
+from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.zarr_input import ZarrArray
 from xsurvey.store.zarr_store import Variable, read_array

@@ -1,0 +1,1 @@
+"""Local minimisation and covariances, for any objective."""

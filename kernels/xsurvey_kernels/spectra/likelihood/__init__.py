@@ -1,0 +1,1 @@
+"""From photons to counts, and the C-statistic with its derivatives."""

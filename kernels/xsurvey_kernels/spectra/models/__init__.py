@@ -1,0 +1,1 @@
+"""Parameters, and the photons that a model emits with their derivatives."""

@@ -1,0 +1,112 @@
+"""APEC emission and its derivatives on a grid uniform in ln E.
+
+On that grid a redshift is a shift. Emission is linear in abundance and, as in XSPEC, in kT between
+nodes, and it is smooth in the line width. So a spectrum is a weighted sum of a few table rows, shifted.
+A plasma's coordinates are the five of `parameters`, and then any elements that the table keeps apart.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, KT, NAMES, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.models.splines import LAGRANGE, QUINTIC, slope_of
+
+SHIFT_TAPS = len(QUINTIC)
+WIDTH_TAPS = len(LAGRANGE)
+
+
+class PlasmaTable(NamedTuple):
+    # Spline coefficients of photons/cm^2/s per unit ln E at norm 1. The components are the elements
+    # that are held (H, He, trace), those that `abundance` scales, and each free element.
+    emission: Float[Array, "kT width component rest_cell"]
+    temperatures: Float[Array, " kT"]
+    first_width: Float[Array, ""]
+    width_step: Float[Array, ""]
+    cell: Float[Array, ""]  # in ln E
+    zero_shift: Int[Array, ""]  # the rest cell that lies at the first observed cell when z = 0
+
+
+def temperature_interval(table: PlasmaTable, log_kt: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    return jnp.searchsorted(jnp.log(table.temperatures[1:-1]), log_kt, "right", method="compare_all")
+
+
+class Mixture(NamedTuple):
+    """The table rows around one point. Each set of weights has a value, a slope and a second derivative."""
+
+    rows: Float[Array, "row padded_cell"]
+    by_kt: Float[Array, "3 2"]
+    by_width: Float[Array, "3 4"]
+    by_abundance: Float[Array, "derivative component"]  # the value, a slope for each abundance, and 0
+    by_shift: Float[Array, "3 6"]
+
+
+def _weights(polynomials: np.ndarray, fraction: Float[Array, ""], step: Float[Array, ""]) -> Float[Array, "3 tap"]:
+    slopes = slope_of(polynomials)
+    coefficients = np.stack([polynomials, slopes, slope_of(slopes)], axis=1).astype(np.float32)
+    total = jnp.asarray(coefficients[-1])
+    for row in coefficients[-2::-1]:
+        total = total * fraction + row
+    return total / jnp.array([[1.0], [step], [step * step]])
+
+
+def mixture(table: PlasmaTable, cells: int, at: Float[Array, " n"]) -> Mixture:
+    log_kt, abundance, shift, width, _, *elements = at
+    components = 2 + len(elements)
+    node = temperature_interval(table, log_kt)
+    kt, (below, above) = jnp.exp(log_kt), lax.dynamic_slice(table.temperatures, (node,), (2,))
+
+    position = (width - table.first_width) / table.width_step
+    width_node = jnp.clip(jnp.floor(position), 1, table.emission.shape[1] - 3)
+    whole = jnp.floor(shift / table.cell)
+    taps, slopes, bends = _weights(QUINTIC, shift / table.cell - whole, table.cell)
+
+    corner = (node, width_node.astype(int) - 1, 0, table.zero_shift + whole.astype(int) - 2)
+    rows = lax.dynamic_slice(table.emission, corner, (2, WIDTH_TAPS, components, cells + SHIFT_TAPS - 1))
+    return Mixture(
+        rows=rows.reshape(-1, rows.shape[-1]),
+        by_kt=jnp.array([[above - kt, kt - below], [-kt, kt], [-kt, kt]]) / (above - below),
+        by_width=_weights(LAGRANGE, position - width_node, table.width_step),
+        by_abundance=jnp.eye(components + 1, components).at[0].set(jnp.array([1.0, abundance, *elements])),
+        # XSPEC divides by 1 + z for time dilation.
+        by_shift=jnp.stack([taps, slopes - taps, bends - 2 * slopes + taps]) * jnp.exp(-shift),
+    )
+
+
+def _row_weights(mix: Mixture, orders: np.ndarray) -> Float[Array, "derivative row"]:
+    """Each row of `orders` says how often to differentiate along each coordinate."""
+    by_kt, by_width = mix.by_kt[orders[:, KT]], mix.by_width[orders[:, VELOCITY]]
+    abundances = orders[:, [ABUNDANCE, *range(len(NAMES), orders.shape[1])]]
+    times = abundances.sum(axis=1)
+    by_abundance = mix.by_abundance[np.where(times > 1, -1, times * (abundances.argmax(axis=1) + 1))]
+    return (by_kt[:, :, None, None] * by_width[:, None, :, None] * by_abundance[:, None, None]).reshape(len(orders), -1)
+
+
+def _filtered(values: Float[Array, "row padded_cell"], taps: Float[Array, "row 6"]) -> Float[Array, "row cell"]:
+    cells = values.shape[1] - SHIFT_TAPS + 1
+    return sum(taps[:, tap, None] * values[:, tap : tap + cells] for tap in range(SHIFT_TAPS))  # type: ignore[return-value]
+
+
+def _slopes(mix: Mixture) -> np.ndarray:
+    return np.eye(len(NAMES) + mix.by_abundance.shape[1] - 2, dtype=int)
+
+
+def spectra(mix: Mixture, along: slice = slice(None)) -> Float[Array, "derivative cell"]:
+    """The slopes along the coordinates, at norm 1. That along ln norm is the spectrum itself."""
+    orders = _slopes(mix)[along]
+    mixed = jnp.matmul(_row_weights(mix, orders), mix.rows, precision="highest")
+    return _filtered(mixed, mix.by_shift[orders[:, REDSHIFT]])
+
+
+def weighted_derivatives(mix: Mixture, weights: Float[Array, " cell"]) -> tuple[Array, Array]:
+    """Gradient and Hessian of the spectrum's weighted sum, without forming the spectra behind them."""
+    moved = _filtered(jnp.pad(weights, SHIFT_TAPS - 1)[None], mix.by_shift[:, ::-1])
+    sums = jnp.einsum("rc,dc->rd", mix.rows, moved, precision="highest")
+    slopes = _slopes(mix)
+    size = len(slopes)
+    orders = np.concatenate([slopes, (slopes[:, None] + slopes).reshape(-1, size)])
+    derivatives = jnp.sum(_row_weights(mix, orders).T * sums[:, orders[:, REDSHIFT]], axis=0)
+    return derivatives[:size], derivatives[size:].reshape(size, size)

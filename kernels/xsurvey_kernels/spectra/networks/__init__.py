@@ -1,0 +1,1 @@
+"""The networks that guess, and their training."""

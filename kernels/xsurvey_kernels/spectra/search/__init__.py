@@ -1,0 +1,1 @@
+"""Finds each spectrum's global minimum and its intervals."""

@@ -1,0 +1,96 @@
+"""Atomic data as XSPEC uses it: abundance tables, APEC emission by element, and TBabs."""
+
+import json
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from xsurvey.runtime.cache import cached_on_disk
+from xsurvey.spectra.atomic import atomdb
+from xsurvey.spectra.atomic.atomdb import AtomdbFiles
+
+FOLDER = Path(__file__).parent / "data"
+EMBEDDED_RELEASE = "AtomDB 3.0.9"
+
+# bapec's abundance scales C, N, O, Ne, Mg, Al, Si, S, Ar, Ca, Fe and Ni; trace elements stay solar.
+SCALED_ELEMENTS = (6, 7, 8, 10, 12, 13, 14, 16, 18, 20, 26, 28)
+IRON = 26
+AMU_KEV = 931494.1
+ATOMIC_WEIGHTS = dict(enumerate((
+    1.00794, 4.002602, 6.941, 9.012182, 10.811, 12.0107, 14.0067, 15.9994, 18.998403, 20.1797,
+    22.98977, 24.305, 26.981538, 28.0855, 30.973761, 32.065, 35.453, 39.948, 39.0983, 40.078,
+    44.95591, 47.867, 50.9415, 51.9961, 54.938049, 55.845, 58.9332, 58.6934, 63.546, 65.38,
+), start=1))  # fmt: skip
+NORM_UNIT = 1e14
+
+
+@cache
+def abundance_tables() -> dict[str, list[float]]:
+    return json.loads((FOLDER / "abundances.json").read_text())
+
+
+def relative_abundances(table: str) -> np.ndarray:
+    """Indexed by atomic number, against the `angr` table that AtomDB is computed for."""
+    return np.append(0, np.divide(abundance_tables()[table], abundance_tables()["angr"]))
+
+
+def transmission(edges: np.ndarray, nh: float, table: str) -> np.ndarray:
+    return np.exp(-nh * optical_depth(edges, table))
+
+
+def optical_depth(edges: np.ndarray, table: str, grains: bool = True) -> np.ndarray:
+    """Of TBabs in each (low, high) row, for a column of 1e22 cm^-2; without grains, of zTBabs.
+
+    XSPEC averages the cross-sections at a bin's two ends, and only then lets dust grains shield their atoms.
+    """
+    with np.load(FOLDER / "tbabs.npz") as tables:
+        (energy, *depths), shielding = (np.log(tables[name], dtype=float) for name in (table, f"{table}_shielding"))
+    # Its float32 energies decide the side of an absorption edge that lies exactly on a bin's end.
+    ends = np.log(edges.astype(np.float32), dtype=float)
+    gas, dust = (np.exp(np.interp(ends, energy, depth)).mean(axis=1) for depth in depths)
+    return gas + dust * (np.exp(np.interp(np.log(dust), *shielding)) if grains else 1)
+
+
+_converted = cached_on_disk(atomdb.convert)
+
+
+class Apec:
+    """Emission at each temperature node, in photons/cm^2/s for norm 1 and `angr` abundances."""
+
+    def __init__(self, table: dict[str, np.ndarray]) -> None:
+        self._table = table
+        self.temperatures = table["temperatures"]
+
+    def lines(self, node: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each element with its lines' energies and fluxes."""
+        table = self._table
+        stop = table["line_count"][: node + 1].sum()
+        part = slice(stop - table["line_count"][node], stop)
+        elements = table["line_element"][part]
+        energy = atomdb.KEV_ANGSTROM / table["line_wavelength"][part].astype(float)
+        flux = NORM_UNIT * table["line_emissivity"][part].astype(float)
+        for element in np.unique(elements):
+            yield int(element), energy[elements == element], flux[elements == element]
+
+    def continua(self, node: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Elements with the knots of piecewise-linear curves, per keV."""
+        table = self._table
+        stops = np.cumsum(table["curve_length"])
+        for curve in np.flatnonzero(table["curve_node"] == node):
+            part = slice(stops[curve] - table["curve_length"][curve], stops[curve])
+            flux = NORM_UNIT * table["curve_emissivity"][part].astype(float)
+            yield int(table["curve_element"][curve]), table["curve_energy"][part].astype(float), flux
+
+
+@lru_cache(maxsize=1)
+def load_apec(files: AtomdbFiles | None) -> Apec:
+    return Apec(atomdb.load(FOLDER / "apec.npz") if files is None else _converted(files))
+
+
+@cache
+@cached_on_disk
+def temperature_range(files: AtomdbFiles | None) -> tuple[float, float]:
+    temperatures = load_apec(files).temperatures
+    return float(temperatures[0]), float(temperatures[-1])

@@ -1,0 +1,1 @@
+"""Spectra and their backgrounds, as files hold them."""

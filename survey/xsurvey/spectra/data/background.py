@@ -1,0 +1,135 @@
+"""Which background each spectrum gets."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xsurvey.errors import XsurveyError, warn
+from xsurvey.spectra import ogip
+from xsurvey.spectra.band import Band
+from xsurvey.spectra.data.measured import BackgroundSpectrum, read_measured
+from xsurvey.spectra.data.stack import Stack
+from xsurvey.spectra.data.template import TEMPLATE_UNIT, check_template
+from xsurvey.spectra.models.settings import PathArgument
+from xsurvey.store.provenance import InputFile
+
+
+@dataclass(frozen=True)
+class Backgrounds:
+    """The user's choices. With none, each spectrum has the background that its BACKFILE names."""
+
+    spectrum: BackgroundSpectrum | None = None
+    template: InputFile | None = None
+    area: float | None = None  # arcmin^2 from which `spectrum` was taken
+    source_area: float | None = None  # arcmin^2 of each spectrum or pixel of the inputs
+    ignore: bool = False
+    # As stores that record no `template_unit` were fitted: scaled by BACKSCAL itself, and by the RMF's efficiency.
+    has_unitless_template: bool = False
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        spectrum: PathArgument | None,
+        template: PathArgument | None,
+        area: float | None,
+        source_area: float | None,
+        ignore: bool,
+    ) -> "Backgrounds":
+        if str(spectrum).lower() == "none" and spectrum is not None:
+            spectrum, ignore = None, True
+        if (spectrum is not None) + (template is not None) + ignore > 1:
+            raise XsurveyError("give only one of --background, --background-template and --ignore-background")
+        if area is not None and (template is not None or ignore or not 0 < area < np.inf):
+            raise XsurveyError(f"--background-area {area:g}: is the area of a background spectrum; give it in arcmin^2")
+        if source_area is not None and not (0 < source_area < np.inf and (template is not None or area)):
+            raise XsurveyError(
+                f"--source-area {source_area:g}: give it in arcmin^2, with --background-template or --background-area"
+            )
+        return cls(
+            spectrum=None if spectrum is None else _spectrum_at(spectrum),
+            template=None if template is None else InputFile.at(template),
+            area=area,
+            source_area=source_area,
+            ignore=ignore,
+        )
+
+    @classmethod
+    def of_record(cls, settings: dict[str, Any], records: list[dict[str, str]]) -> "Backgrounds":
+        """From a store's `settings` and `backgrounds`."""
+        files, kind = [InputFile.unchanged(record) for record in records], settings.get("background")
+        return cls(
+            spectrum=BackgroundSpectrum(files[0], settings.get("background_row")) if kind == "spectrum" else None,
+            template=files[0] if kind == "template" else None,
+            area=settings.get("background_area"),
+            source_area=settings.get("source_area"),
+            ignore=settings["ignore_background"] or not files,
+            has_unitless_template=kind == "template" and "template_unit" not in settings,
+        )
+
+    @property
+    def follows_headers(self) -> bool:
+        return not (self.spectrum or self.template or self.ignore)
+
+    def in_place_of(self, named: Path | None) -> Path | None:
+        """Of the one in a header."""
+        if self.spectrum is None:
+            return named if self.follows_headers else None
+        file, row = self.spectrum
+        return file.path if row is None else Path(f"{file.path}{{{row}}}")
+
+    def for_bins(self, named: Iterable[Path | None]) -> "Backgrounds":
+        """Each bin names its own: that of a table's row, or else the one `in_place_of` the header's."""
+        if self.template and any(named):
+            raise XsurveyError("--responses names backgrounds, so leave out --background-template, or that column")
+        return replace(self, spectrum=None)
+
+    def spectrum_for(self, named: Path | None) -> BackgroundSpectrum | None:
+        if self.follows_headers and named and not self.is_lost(named):
+            return _spectrum_at(named)
+        return self.spectrum
+
+    def is_lost(self, named: Path | None) -> bool:
+        return self.follows_headers and named is not None and not ogip.file_and_row(named)[0].exists()
+
+    def check_correction(self, stack: Stack) -> None:
+        if stack.correction and not self.ignore:
+            raise XsurveyError(
+                f"{stack.path}: XSPEC would subtract its CORRFILE, {stack.correction.name}, which cannot be done here; "
+                "add that to the background and set CORRSCAL to 0, or pass --ignore-background"
+            )
+
+    def choices(self) -> dict[str, Any]:
+        given = {
+            "background": "template" if self.template else self.spectrum and "spectrum",
+            "template_unit": self.template and TEMPLATE_UNIT,
+            "background_row": self.spectrum and self.spectrum.row,
+            "background_area": self.area,
+            "source_area": self.source_area,
+        }
+        return {"ignore_background": self.ignore} | {name: value for name, value in given.items() if value}
+
+    def record(self, named: Iterable[Path | None], band: Band) -> list[dict[str, str]]:
+        """The files in use. A mistake in the first shows now."""
+        if self.template:
+            check_template(self.template, band)
+            return [self.template.record()]
+        if self.spectrum:
+            files = [self.spectrum.file]
+        else:
+            names = [name for name in dict.fromkeys(named) if name and self.follows_headers]
+            for name in filter(self.is_lost, names):
+                warn(f"{name}: no such file, though BACKFILE names it; the fit has no background, and is flagged")
+            paths = dict.fromkeys(ogip.file_and_row(name)[0] for name in names if not self.is_lost(name))
+            files = [InputFile.at(path) for path in paths]
+        if files:
+            read_measured(files[0])
+        return [file.record() for file in files]
+
+
+def _spectrum_at(name: PathArgument) -> BackgroundSpectrum:
+    path, row = ogip.file_and_row(name)
+    return BackgroundSpectrum(InputFile.at(path), row)

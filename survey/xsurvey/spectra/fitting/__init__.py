@@ -1,0 +1,1 @@
+"""From stacks of spectra to values, errors and a status."""

@@ -1,0 +1,1 @@
+"""What a response does to photons: channels, grids, and the tiles that kernels fold."""

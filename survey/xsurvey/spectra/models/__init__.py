@@ -1,0 +1,1 @@
+"""Components, and the models that are built from them."""

@@ -1,0 +1,128 @@
+"""Tabulates APEC on a grid in ln E, at every temperature node and a ladder of line widths."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xsurvey.spectra import atomic
+from xsurvey.spectra.atomic.atomdb import AtomdbFiles
+from xsurvey.spectra.instrument.grid import LogGrid
+from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S
+from xsurvey_kernels.spectra.models.splines import CUBIC, QUINTIC
+
+OVERSAMPLING = 2
+# In cycles per cell. A smooth cut keeps the ringing of narrow lines out of a faint, distant continuum.
+CUTOFF, CUTOFF_WIDTH = 0.43, 0.03
+RINGING_CELLS = 64
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    """Everything that an emission table depends on."""
+
+    atomdb: AtomdbFiles | None
+    abund: str
+    observed: LogGrid
+    kt: tuple[float, float]
+    redshift: tuple[float, float]
+    velocity: tuple[float, float]
+    velocity_floor: float
+    width_step: float
+    free_elements: tuple[int, ...] = ()  # atomic numbers, each with a component of its own
+    held_elements: tuple[tuple[int, float], ...] = ()  # with their abundances
+
+    @property
+    def components(self) -> int:
+        return 2 + len(self.free_elements)
+
+    def component(self, element: int) -> int:
+        if element in self.free_elements:
+            return 2 + self.free_elements.index(element)
+        return int(element in atomic.SCALED_ELEMENTS and element not in dict(self.held_elements))
+
+    @property
+    def rest(self) -> LogGrid:
+        low, high = (math.floor(math.log1p(z) / self.observed.step) for z in self.redshift)
+        return self.observed.widened(len(QUINTIC) - low, len(QUINTIC) + high)
+
+    @property
+    def widths(self) -> np.ndarray:
+        """Nodes of the width coordinate, with one to spare at each end."""
+        low, high = (math.log(v**2 + self.velocity_floor**2) for v in self.velocity)
+        return low + self.width_step * np.arange(-1, max(math.ceil((high - low) / self.width_step), 1) + 2)
+
+    def nodes(self, temperatures: np.ndarray) -> range:
+        first = min(int(np.searchsorted(temperatures, self.kt[0], "right")) - 1, len(temperatures) - 2)
+        return range(first, max(int(np.searchsorted(temperatures, self.kt[1])), first + 1) + 1)
+
+
+def tabulate(spec: TableSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Temperatures, and the (kT, width, component, cell) array that `PlasmaTable` describes."""
+    from scipy import fft, special
+
+    apec, rest = atomic.load_apec(spec.atomdb), spec.rest
+    variances = (np.exp(spec.widths) - spec.velocity_floor**2) / (LIGHT_KM_S * rest.step) ** 2
+    margin = RINGING_CELLS + math.ceil(8 * math.sqrt(variances[-1]))
+    size = fft.next_fast_len(rest.size + 2 * margin, real=True)
+    fine = LogGrid(rest.step / OVERSAMPLING, (rest.first - margin) * OVERSAMPLING, size * OVERSAMPLING)
+    frequency = np.arange(size) / size
+
+    # Undo in advance the smoothing by the kernel's shift spline and by the folding's.
+    cut = special.ndtr((CUTOFF - frequency) / CUTOFF_WIDTH) * (frequency < 0.7)
+    sharpen = cut / np.sinc(frequency) ** (len(QUINTIC) + len(CUBIC)) / rest.step
+    doppler = _gaussian(frequency, variances[:, None, None], rest.step)
+    # The skew goes as the square of the whole variance, so thermal and turbulent widths have a cross term.
+    joint_skew = -1j * (2 * np.pi * frequency) ** 3 * rest.step * variances[:, None, None] * doppler
+    abundances = atomic.relative_abundances(spec.abund)
+    for element, abundance in spec.held_elements:
+        abundances[element] *= abundance
+    nodes = spec.nodes(apec.temperatures)
+    table = np.empty((len(nodes), len(variances), spec.components, rest.size), np.float32)
+    for row, node in zip(table, nodes, strict=True):
+        (lines, times_variance), continuum = _transforms(spec, apec, node, abundances, fine, frequency)
+        transform = (lines * doppler + times_variance * joint_skew + continuum) * sharpen
+        transform[..., 1:] += transform[..., :0:-1].conj()  # what lies past the Nyquist frequency aliases
+        row[...] = fft.irfft(transform[..., : size // 2 + 1], size)[..., margin : margin + rest.size]
+    return apec.temperatures[nodes], table
+
+
+def _gaussian(frequency: np.ndarray, variance: np.ndarray | float, step: float) -> np.ndarray:
+    """The transform of a line that is Gaussian in E, and therefore slightly skewed in ln E."""
+    spread = (2 * np.pi * frequency) ** 2 * variance
+    return np.exp(-spread / 2 + 1j * np.pi * frequency * variance * step * (1 - spread))
+
+
+def _transforms(
+    spec: TableSpec, apec: atomic.Apec, node: int, abundances: np.ndarray, fine: LogGrid, frequency: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """By component: thermally broadened lines, also times their variance; and the unbroadened continuum."""
+    from scipy import fft
+
+    step = fine.step * OVERSAMPLING
+    lines = np.zeros((2, spec.components, len(frequency)), complex)
+    for element, energy, flux in apec.lines(node):
+        deposit = _deposit(fine.position(energy), abundances[element] * flux, fine.size)
+        # XSPEC broadens each node's lines at the node's own temperature.
+        variance = apec.temperatures[node] / (atomic.ATOMIC_WEIGHTS[element] * atomic.AMU_KEV) / step**2
+        broadened = fft.rfft(deposit)[: len(frequency)] * _gaussian(frequency, variance, step)
+        lines[:, spec.component(element)] += [broadened, variance * broadened]
+
+    edges, curves = fine.edges, list(apec.continua(node))
+    knots = np.unique(np.concatenate([edges, *(energy for _, energy, _ in curves)]).clip(edges[0], edges[-1]))
+    density = np.zeros((spec.components, len(knots)))
+    for element, energy, flux in curves:
+        density[spec.component(element)] += abundances[element] * np.interp(knots, energy, flux, 0, 0)
+    areas = (density[:, 1:] + density[:, :-1]) / 2 * np.diff(knots)
+    continuum = fft.rfft(np.add.reduceat(areas, np.searchsorted(knots, edges[:-1]), axis=1))
+
+    box = np.sinc(frequency / OVERSAMPLING)
+    return lines / box ** len(QUINTIC), continuum[:, : len(frequency)] / box
+
+
+def _deposit(position: np.ndarray, flux: np.ndarray, size: int) -> np.ndarray:
+    inside = (position >= 2) & (position < size - 3)
+    cell, fraction = np.divmod(position[inside], 1)
+    shares = np.vander(fraction, len(QUINTIC), increasing=True) @ QUINTIC
+    cells = cell.astype(int)[:, None] + np.arange(-2, 4)
+    return np.bincount(cells.ravel(), (flux[inside, None] * shares).ravel(), size)

@@ -1,0 +1,1 @@
+"""From a finished map back to its spectra and models."""

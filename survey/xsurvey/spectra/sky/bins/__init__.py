@@ -1,0 +1,1 @@
+"""Chooses the bins, and gives each its area and response."""

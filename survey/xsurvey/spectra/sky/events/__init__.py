@@ -1,0 +1,1 @@
+"""Event files: their columns, screening, channels and exposure."""

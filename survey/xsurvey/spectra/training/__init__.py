@@ -1,0 +1,1 @@
+"""Trains and evaluates the networks that guess."""
