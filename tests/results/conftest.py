@@ -13,7 +13,7 @@ from browser import chromium
 HOSTILE = "é <img src=x onerror=alert(1)> <script>'\"$\\frac$ {{7*7}} <!--"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     if not shutil.which("chromium"):
         pytest.skip("Chromium is not installed")

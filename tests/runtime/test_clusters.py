@@ -93,7 +93,7 @@ def test_a_single_piece_of_work_runs_as_a_job(slurm, toy_rmf, tmp_path):
 
 
 def test_a_local_gpu_profile_needs_a_gpu(survey, tmp_path):
-    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": ""}
     assert "no GPU" in refusal("run", survey.copy(tmp_path / "run"), "--cluster", "local-gpu", env=environment)
 
 
