@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
@@ -103,8 +103,8 @@ def _chained(path: Path, jobs: dict[str, Job], named: dict[str, list[Path]]) -> 
 @cache
 def _section_model(pipeline: str) -> tuple[type[BaseModel], set[str]]:
     """A model in which every key is optional, and the keys that are paths."""
-    hints = get_type_hints(PIPELINES[pipeline][0])
-    hints = {name: hint for name, hint in hints.items() if name not in ("output", "return")}
+    parameters = inspect.signature(PIPELINES[pipeline][0]).parameters
+    hints = {name: parameter.annotation for name, parameter in parameters.items() if name != "output"}
     paths = {name for name, hint in hints.items() if "Path" in str(hint)}
     types = {name: _path_type(hint) if name in paths else hint for name, hint in hints.items()}
     fields: dict[str, Any] = {name: (hint, None) for name, hint in types.items()}

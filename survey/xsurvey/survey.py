@@ -1,11 +1,11 @@
 """Whole surveys: run here, or queued as a batch job."""
 
 from collections.abc import Callable
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Unpack
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument, Where, spelled_out
 from xsurvey.runfile import read_run_file
 from xsurvey.runtime import job_scripts, submission
 from xsurvey.runtime.batch_jobs import JobId
@@ -14,25 +14,19 @@ from xsurvey.runtime.profiles import find_profile, read_profile
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import Outcome, check_job, run_jobs
 
-if TYPE_CHECKING:
-    from distributed import Client
 
-
-def logs_of(run_file: str | PathLike[str]) -> Path:
+def logs_of(run_file: PathArgument) -> Path:
     return Path(run_file).expanduser().absolute().parent / LOG_FOLDER
 
 
+@spelled_out
 def run_survey(
-    run_file: str | PathLike[str],
+    run_file: PathArgument,
     *,
-    workers: int | None = None,
-    client: "Client | None" = None,
-    cluster: str | PathLike[str] | None = None,
-    scheduler: str | None = None,
-    scheduler_file: str | PathLike[str] | None = None,
     overwrite: bool = False,
     progress: Callable[[str], Progress] = lambda name: silent,
     ended: Callable[[str, Outcome], None] = lambda name, outcome: None,
+    **where: Unpack[Where],
 ) -> dict[str, Outcome]:
     """Run, or resume, every observation of a run file as one Dask computation.
 
@@ -47,7 +41,7 @@ def run_survey(
     -------
     Each job's summary, or the exception that stopped it, by "observation/spectra" or "observation/frames".
     """
-    execution = Execution(workers, client, cluster, scheduler, scheduler_file, logs_of(run_file))
+    execution = Execution.of(where, logs_of(run_file))
     jobs = read_run_file(Path(run_file))
     names = list(jobs)
     work = [(job, progress(name)) for name, job in jobs.items()]

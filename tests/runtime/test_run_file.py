@@ -37,7 +37,7 @@ def test_the_template_runs_and_a_broken_observation_spares_the_rest(toy_rmf, tmp
         (GOOD + 'band = [1, "high"]', r"observation\[1\].spectra.band\[2\]: should be a valid number.*'high'"),
         (GOOD + "abund = 'solar'", r"observation\[1\].spectra: .*solar"),
         (GOOD + "[frames]\nmax_loss = 'low'", "frames.max_loss: should be"),
-        (GOOD.replace("nh = 0.1", ""), r"observation\[1\].spectra.nh: is required"),
+        (GOOD.replace("nh = 0.1", ""), r"observation\[1\].spectra: --nh: is required"),
         (GOOD.replace('"a.pha"', "3"), r"observation\[1\].spectra.inputs: should be"),
         (GOOD + GOOD, r"observation\[2\].name: 'a' is used twice"),
         (GOOD.replace('"a"', '"../a"'), "cannot name a folder"),

@@ -1,7 +1,7 @@
 """`xsurvey demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Option
 
@@ -9,13 +9,14 @@ from xsurvey.cli import options as shared
 from xsurvey.cli.display import progress_bar
 from xsurvey.cli.frames import show_events_summary
 from xsurvey.cli.spectra import show_summary
+from xsurvey.options import Where
 
 
 def demo(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Folder to write in.")] = Path("xsurvey-demo"),
     size: Annotated[int, Option(min=4, max=512, help="Pixels along each side.")] = 64,
-    workers: shared.Workers = None,
     overwrite: shared.Overwrite = False,
+    **where: Unpack[Where],
 ) -> None:
     """Simulate a galaxy cluster and map it, then simulate detector frames and filter them; both with pictures."""
     from xsurvey.runtime.gpus import keep_off_gpus
@@ -25,7 +26,7 @@ def demo(
     from xsurvey.runtime.execution import Execution
     from xsurvey.spectra import demo as spectra
 
-    folder, execution = output.expanduser().resolve(), Execution(workers)
+    folder, execution = output.expanduser().resolve(), Execution.of(where)
     with progress_bar("Simulating") as progress:
         spectra.observe(folder, size, overwrite, progress)
     with progress_bar("Fitting") as progress:

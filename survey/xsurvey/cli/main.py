@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from xsurvey.cli import demo, frames, networks, results, spectra, survey
+from xsurvey.cli import demo, frames, networks, options, results, spectra, survey
 from xsurvey.cli.display import print_warnings
 from xsurvey.cli.repeats import StrictGroup
 from xsurvey.errors import XsurveyError
@@ -20,10 +20,11 @@ app = typer.Typer(
 spectra.app.add_typer(networks.app)
 app.add_typer(spectra.app, name="spectra", cls=StrictGroup)
 app.add_typer(frames.app, name="frames", cls=StrictGroup)
-for command in (demo.demo, survey.init, survey.run, survey.submit, survey.status):
+options.command(app)(demo.demo)
+app.command()(survey.init)
+options.command(app)(survey.run)
+for command in (survey.submit, survey.status, results.report, results.plot, results.export):
     app.command()(command)
-for view in (results.report, results.plot, results.export):
-    app.command()(view)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,9 +1,7 @@
-"""Runs a command's work where its options say."""
+"""Runs a command's work where its options say, and shows its progress."""
 
-from collections.abc import Callable
-from contextlib import closing
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from xsurvey.cli.display import progress_bar
@@ -12,52 +10,33 @@ if TYPE_CHECKING:
     from xsurvey.runtime.job import Job
 
 
-def run_in_tasks(
-    label: str,
-    job: "Job",
-    workers: int | None,
-    cluster: str | None,
-    scheduler: str | None,
-    scheduler_file: Path | None,
-    overwrite: bool,
-) -> dict[str, Any]:
+def run_in_tasks(label: str, job: "Job", where: Mapping[str, Any], overwrite: bool) -> dict[str, Any]:
     from xsurvey.runtime.execution import Execution
-    from xsurvey.runtime.gpus import keep_off_gpus
     from xsurvey.runtime.runner import run_job
 
+    with showing(label) as progress:
+        return run_job(job, Execution.of(where), overwrite, progress)
+
+
+def showing(label: str) -> Any:
+    """A progress bar for work that workers do, so that this process leaves the GPUs to them."""
+    from xsurvey.runtime.gpus import keep_off_gpus
+
     keep_off_gpus()
-    with progress_bar(label) as progress:
-        return run_job(job, Execution(workers, None, cluster, scheduler, scheduler_file), overwrite, progress)
+    return progress_bar(label)
 
 
-def run_whole(
-    label: str,
-    function: Callable[..., Any],
-    cluster: str | None,
-    scheduler: str | None,
-    scheduler_file: Path | None,
-    /,
-    **arguments: Any,
-) -> Any:
-    """One piece of work: here, or on one worker of a cluster."""
+def run_whole(label: str, function: Callable[..., Any], /, **arguments: Any) -> Any:
+    """For a function that runs `on_one_worker`. If that is this process, it says when it has long been busy."""
     from xsurvey.runtime.execution import Execution
-    from xsurvey.runtime.runner import run_elsewhere
     from xsurvey.runtime.silence import Silence, busy_here
 
-    execution = Execution(None, None, cluster, scheduler, scheduler_file)
-    if execution.is_default:
-        with progress_bar(label) as progress, closing(Silence(busy_here)) as silence:
+    watch = closing(Silence(busy_here)) if Execution.of(arguments).is_default else nullcontext()
+    with progress_bar(label) as progress, watch as silence:
 
-            def report(done: int, total: int) -> None:
+        def report(done: int, total: int) -> None:
+            if silence:
                 silence.reset()
-                progress(done, total)
+            progress(done, total)
 
-            return function(**arguments, progress=report)
-    # A worker may be in another folder.
-    return run_elsewhere(partial(function, **{name: _absolute(value) for name, value in arguments.items()}), execution)
-
-
-def _absolute(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_absolute(item) for item in value]
-    return value.expanduser().absolute() if isinstance(value, Path) else value
+        return function(**arguments, progress=report)

@@ -2,13 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 from typer import Argument, Exit, Option
 
 from xsurvey.cli import options as shared
 from xsurvey.cli.display import progress_bars
 from xsurvey.errors import XsurveyError
+from xsurvey.options import Where
 
 if TYPE_CHECKING:
     from xsurvey.runtime.runner import Outcome
@@ -48,11 +49,8 @@ def _warn(name: str, outcome: "Outcome | None") -> None:
 
 def run(
     run_file: RunFile,
-    workers: shared.Workers = None,
-    cluster: shared.Cluster = None,
-    scheduler: shared.Scheduler = None,
-    scheduler_file: shared.SchedulerFile = None,
     overwrite: shared.Overwrite = False,
+    **where: Unpack[Where],
 ) -> None:
     """Run every observation of a run file. The same command resumes an interrupted run."""
     from xsurvey.cli import frames, spectra
@@ -62,10 +60,7 @@ def run(
 
     keep_off_gpus()
     with progress_bars() as bar:
-        outcomes = run_survey(
-            run_file, workers=workers, cluster=cluster, scheduler=scheduler, scheduler_file=scheduler_file,
-            overwrite=overwrite, progress=bar, ended=_warn,
-        )  # fmt: skip
+        outcomes = run_survey(run_file, overwrite=overwrite, progress=bar, ended=_warn, **where)
     failed = 0
     for name, outcome in outcomes.items():
         observation, _, pipeline = name.partition("/")
@@ -82,7 +77,9 @@ def run(
 def submit(
     run_file: RunFile,
     cluster: Annotated[str, Option(metavar="PROFILE", help="A Slurm or PBS profile: its name, or its file.")],
-    workers: shared.Workers = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="The most workers at once. Default: the profile's.")
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check the inputs and print the job script; queue nothing.")
     ] = False,

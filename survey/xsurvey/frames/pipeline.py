@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from xsurvey.frames.detector.settings import FRAME_TIME, MAX_LOSS, PathArgument, Thresholds, check_range
+from xsurvey.frames.detector.settings import FRAME_TIME, Thresholds, check_range
 from xsurvey.frames.filtering.plan import EVENT_VARIABLES, Bands, Chunk, Filtering, Partition
 from xsurvey.frames.filtering.prior import ParticleYield
 from xsurvey.frames.filtering.pulse_heights import island_stages
@@ -19,6 +19,8 @@ from xsurvey.frames.inputs.headers import CLOCK_KEYWORDS
 from xsurvey.frames.inputs.intake import Intake
 from xsurvey.frames.inputs.observation import InputOptions, input_files, open_observation
 from xsurvey.frames.inputs.scan import partition
+from xsurvey.frames.options import FilterKeywords, FilterOptions
+from xsurvey.options import PathArgument, spelled_out, with_defaults
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Job, Stage, Stages, Task
 from xsurvey.runtime.progress import Progress, silent
@@ -30,25 +32,23 @@ from xsurvey.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import xarray as xr
-    from distributed import Client
 
 WORKER = "xsurvey.frames.filtering.worker"
+FILE_OPTIONS = ("dark", "camera", "bad_pixels", "wcs", "network", "background")  # recorded with their fingerprints
 PARTITION_ROWS = 2**19
 LEAST_CHUNK, MOST_CHUNK, CHUNKS = 2**20, 2**22, 128
 # The fewest measure a 2% loss to 0.06 points, or 0.1 for the slower cascade.
 FEWEST_PROBES, FEWEST_CASCADE_PROBES, MOST_PROBES = 64_000, 26_000, 1_300_000
 
 
+@spelled_out
 def filter_frames(
     inputs: PathArgument | Sequence[PathArgument],
     output: PathArgument,
     *,
-    workers: int | None = None,
-    client: "Client | None" = None,
-    cluster: PathArgument | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
-    **settings: Any,
+    **options: Unpack[FilterKeywords],
 ) -> "xr.Dataset":
     """Find and grade the events in detector frames, write the Zarr store `output`, and return it, unloaded.
 
@@ -56,33 +56,6 @@ def filter_frames(
     ----------
     inputs
         Pixel lists (SIXTE raw FITS, or Zarr), level-1 event lists, or dense frames (FITS or Zarr), in order.
-    method
-        "context" (the default), "cascade", "sac" or "grade".
-    max_loss
-        The share of true X-rays that `keep` may cost; 0.02 by default.
-    gain, dark
-        For dense frames: eV in one ADU, and dark frames. Without darks the pedestal comes from the data.
-    camera
-        A camera file from `calibrate_camera`, with each amplifier's gain and transfer inefficiency.
-    amplifiers, common_mode
-        Such as "2x2"; and whether each row has a bias of its own. By default both are found from the frames.
-    bad_pixels, wcs
-        An image that is not zero at the pixels to leave out; a FITS file or header with the frame's sky WCS.
-    chip
-        The CCD_ID to take from level-1 event lists.
-    island, pulse_heights
-        3, or 5 for wide charge clouds; and whether to keep each island's energies, as `phas`.
-    background
-        An event store of closed frames, which measures how much background each particle track stands for.
-    mode, network
-        "conservative" or "aggressive", for the cascade; weights from `train_filter`.
-    event_threshold, split_threshold, mip_threshold, band
-        In keV. The first two default to 0.1 and 0.05, or to 6 and 4 times the read noise if that is more.
-    frame_time, shape, gap
-        Seconds; (rows, columns); and the pixels between the quadrants of a whole plane. Each defaults to
-        what the input declares, or else to one WFI quadrant's.
-    workers, client, cluster
-        The size of the local cluster; a Dask cluster whose workers see the same files; or a profile.
     progress
         Called with the frames done and their total.
 
@@ -91,86 +64,58 @@ def filter_frames(
     XsurveyError
         For bad input, with the cause and the remedy.
     """
-    job = events_job(inputs, output, **settings)
-    run_job(job, Execution(workers, client, cluster), overwrite, progress)
+    job = events_job(inputs, output, **with_defaults(FilterOptions, options))
+    run_job(job, Execution.of(options), overwrite, progress)
     return zarr_store.open_store(job.output)
 
 
+@spelled_out
 def events_job(
-    inputs: PathArgument | Sequence[PathArgument],
-    output: PathArgument,
-    *,
-    method: str = "context",
-    max_loss: float = MAX_LOSS,
-    gain: float | None = None,
-    dark: PathArgument | Sequence[PathArgument] | None = None,
-    camera: PathArgument | None = None,
-    amplifiers: str | None = None,
-    common_mode: bool | None = None,
-    bad_pixels: PathArgument | None = None,
-    chip: int | None = None,
-    wcs: PathArgument | None = None,
-    island: int = Thresholds.island,
-    pulse_heights: bool = False,
-    background: PathArgument | None = None,
-    mode: str | None = None,
-    network: PathArgument | None = None,
-    event_threshold: float | None = None,
-    split_threshold: float | None = None,
-    mip_threshold: float = Thresholds.mip,
-    band: tuple[float, float] = Thresholds.band,
-    frame_time: float | None = None,
-    shape: tuple[int, int] | None = None,
-    gap: int | None = None,
+    inputs: PathArgument | Sequence[PathArgument], output: PathArgument, **given: Unpack[FilterOptions]
 ) -> Job:
     """The work of `filter_frames`, not yet started."""
+    options = with_defaults(FilterOptions, given)
 
     def stages(workspace: Workspace) -> Stages:
-        check_range("--max-loss", max_loss, 0, 0.5)
-        check_range("--gain", gain, 1e-6)
-        check_range("--frame-time", frame_time, 1e-9)
-        check_range("--gap", gap, 0)
+        check_range("--max-loss", options["max_loss"], 0, 0.5)
+        check_range("--gain", options["gain"], 1e-6)
+        check_range("--frame-time", options["frame_time"], 1e-9)
+        check_range("--gap", options["gap"], 0)
         thresholds_for = partial(
-            Thresholds.checked, event_threshold, split_threshold, mip_threshold, band, island=island
+            Thresholds.checked,
+            options["event_threshold"],
+            options["split_threshold"],
+            options["mip_threshold"],
+            options["band"],
+            island=options["island"],
         )
-        chosen, thresholds = Method.checked(method, mode, network), thresholds_for()
-        files, dark_files = input_files(inputs), input_files(dark or ())
-        named = {"camera": camera, "bad_pixels": bad_pixels, "wcs_file": wcs}
+        chosen, thresholds = Method.checked(options["method"], options["mode"], options["network"]), thresholds_for()
+        files, dark_files = input_files(inputs), input_files(options["dark"] or ())
+        named = {"camera": options["camera"], "bad_pixels": options["bad_pixels"], "wcs_file": options["wcs"]}
         others = {name: InputFile.at(path) for name, path in named.items() if path is not None}
         paths = {name: file.path for name, file in others.items()}
-        options = InputOptions(
+        reading = InputOptions(
             camera=CameraOptions(
                 darks=[file.path for file in dark_files],
                 file=paths.get("camera"),
-                amplifiers=amplifiers,
-                common_mode=common_mode,
+                amplifiers=options["amplifiers"],
+                common_mode=options["common_mode"],
                 bad_pixels=paths.get("bad_pixels"),
             ),
-            gain=gain,
-            shape=shape,
-            gap=gap,
-            chip=chip,
+            gain=options["gain"],
+            shape=options["shape"],
+            gap=options["gap"],
+            chip=options["chip"],
             wcs=paths.get("wcs_file"),
-            pulse_heights=pulse_heights,
+            pulse_heights=options["pulse_heights"],
         )
-        observation = open_observation([file.path for file in files], options, workspace.scratch)
+        observation = open_observation([file.path for file in files], reading, workspace.scratch)
         layout = observation.layout
-        cuts = {"event_threshold": event_threshold, "split_threshold": split_threshold, "mip_threshold": mip_threshold}
-        detector = {
-            "band": thresholds.band,
-            "island": island,
-            "amplifiers": amplifiers,
-            "common_mode": common_mode,
-            "chip": chip,
-            "pulse_heights": pulse_heights,
-            "gain": gain,
-            "frame_time": frame_time,
-            "shape": layout.shape,
-            "gap": layout.gap,
-        }
-        closed = None if background is None else InputFile.at(background)
+        settings = {name: value for name, value in options.items() if name not in FILE_OPTIONS}
+        settings |= {"method": chosen.name, "mode": chosen.mode, "band": thresholds.band}
+        closed = None if options["background"] is None else InputFile.at(options["background"])
         identity = {
-            "settings": {"method": chosen.name, "mode": chosen.mode, "max_loss": max_loss, **cuts, **detector},
+            "settings": settings | {"shape": layout.shape, "gap": layout.gap},
             "inputs": [file.record() for file in files],
             "darks": [file.record() for file in dark_files],
             "network": chosen.weights.record() if chosen.weights else None,
@@ -179,12 +124,12 @@ def events_job(
         }
         particle_yield = ParticleYield.measured(closed, identity)
         workspace.begin(identity)
-        intake = yield from observation.steps(thresholds_for=thresholds_for, frame_time=frame_time)
+        intake = yield from observation.steps(thresholds_for=thresholds_for, frame_time=options["frame_time"])
         filtering = Filtering(
             workspace.store,
             workspace.scratch,
             chosen,
-            max_loss,
+            options["max_loss"],
             layout,
             intake.thresholds,
             intake.frame_time or FRAME_TIME,
@@ -192,7 +137,7 @@ def events_job(
             observation.is_dense,
             particle_yield,
         )
-        summary = yield from _filter(filtering, intake, pulse_heights)
+        summary = yield from _filter(filtering, intake, options["pulse_heights"])
         # The input's epoch holds only for the input's own times.
         kept = {
             key: value

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from xsurvey.errors import XsurveyError
-from xsurvey.results.stores import PathArgument, Result, StoreArgument, open_result
+from xsurvey.options import PathArgument
+from xsurvey.results.stores import Result, StoreArgument, open_result
 from xsurvey.store.output import suffix_of
 
 FITS = (".fits", ".fit", ".fits.gz")

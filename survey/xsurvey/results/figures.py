@@ -9,19 +9,19 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.detector.settings import check_choice, listed
+from xsurvey.frames.detector.settings import check_choice
+from xsurvey.options import PathArgument, Span, listed
 from xsurvey.results.event_plots import PANELS
 from xsurvey.results.events import Events
 from xsurvey.results.map_plots import aspect_of, draw_variable
 from xsurvey.results.maps import Maps
 from xsurvey.results.spectrum_plot import RATIOS, draw_bin
-from xsurvey.results.stores import PathArgument, StoreArgument, open_result
+from xsurvey.results.stores import StoreArgument, open_result
 from xsurvey.results.tally import Tally
 from xsurvey.store.output import PICTURES, suffix_of, write_picture
 
 DPI, COLUMNS = 200, 3
 USUAL_PANELS = ("image_before", "image_after", "efficiency", "spectrum", "light_curve", "trade_off")
-Span = tuple[float, float]
 
 
 def plot_map(store: StoreArgument, name: str = "kT", ax: Axes | None = None, *, marks: bool = True) -> Axes:

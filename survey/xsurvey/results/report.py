@@ -11,11 +11,12 @@ import numpy as np
 from matplotlib import style
 from matplotlib.figure import Figure
 
+from xsurvey.options import PathArgument
 from xsurvey.results.event_plots import PANELS
 from xsurvey.results.events import Events
 from xsurvey.results.maps import Maps
 from xsurvey.results.packing import figure_uri
-from xsurvey.results.stores import PathArgument, Result, StoreArgument, open_result
+from xsurvey.results.stores import Result, StoreArgument, open_result
 from xsurvey.results.tally import Tally
 from xsurvey.store.output import made_by, staged, suffix_of
 from xsurvey.store.provenance import software_versions

@@ -3,16 +3,15 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument
 from xsurvey.store.finished import open_finished
 
-PathArgument = str | PathLike[str]
 StoreArgument = PathArgument | xr.Dataset
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument, Where, with_defaults
 from xsurvey.runtime.job import Device
 
 if TYPE_CHECKING:
@@ -62,9 +62,9 @@ class Execution:
 
     workers: int | None = None
     client: "Client | None" = None
-    cluster: str | PathLike[str] | None = None
+    cluster: PathArgument | None = None
     scheduler: str | None = None
-    scheduler_file: str | PathLike[str] | None = None
+    scheduler_file: PathArgument | None = None
     logs: Path = Path(LOG_FOLDER)  # of batch jobs, on a file system that they see
 
     def __post_init__(self) -> None:
@@ -74,6 +74,11 @@ class Execution:
         if self.workers is not None and self.workers < 1:
             raise XsurveyError(f"--workers {self.workers}: give at least 1")
         _ = self.profile  # a mistake in it shows before the inputs are read
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any], logs: Path = Path(LOG_FOLDER)) -> "Execution":
+        """From those of a call's keywords that say `Where`."""
+        return cls(**with_defaults(Where, keywords), logs=logs)
 
     @property
     def is_default(self) -> bool:

@@ -1,6 +1,6 @@
 """The energies to fit, and the flaws in files that matter only at some energies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xsurvey.errors import XsurveyError, warn
-
-Span = tuple[float, float]
-BandArgument = Span | Sequence[Span]
+from xsurvey.options import Span
+from xsurvey.spectra.options import BandArgument
 
 LIMITS = (0.05, 50.0)  # keV
 FLOAT32_SLACK = 1e-6

@@ -1,21 +1,21 @@
 """Spectra in, parameter maps out."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError, warn
+from xsurvey.options import PathArgument, listed, spelled_out, with_defaults
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Device, Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
-from xsurvey.spectra.band import Band, BandArgument, report_flaws
+from xsurvey.spectra.band import Band, report_flaws
 from xsurvey.spectra.data.background import Backgrounds
 from xsurvey.spectra.data.inputs import Source
 from xsurvey.spectra.fitting.config import COVARIANCE, Fitting, checked_errors
@@ -23,11 +23,12 @@ from xsurvey.spectra.fitting.plan import checked_total, lay_out
 from xsurvey.spectra.fitting.variables import FLAGS, KIND, map_variables
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.models.fit_model import FitModel
-from xsurvey.spectra.models.settings import FIT_RANGES, PathArgument, Span
+from xsurvey.spectra.models.settings import FIT_RANGES
 from xsurvey.spectra.networks.network import NetworkFile
 from xsurvey.spectra.ogip import headers
+from xsurvey.spectra.options import MapKeywords, MapOptions, ModelOptions
 from xsurvey.spectra.sky.observation import Observation, read_sky
-from xsurvey.spectra.sky.options import Numbers, RegionsArgument, SkyOptions
+from xsurvey.spectra.sky.options import SkyOptions
 from xsurvey.spectra.sky.stages import Mapper
 from xsurvey.store import zarr_store
 from xsurvey.store.fitsfile import FitsArray, open_plain_fits
@@ -36,22 +37,19 @@ from xsurvey.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import xarray as xr
-    from distributed import Client
 
 
 FIT_PARTITION = "xsurvey.spectra.fitting.worker:fit_partition"
 
 
+@spelled_out
 def map_spectra(
     inputs: PathArgument | Sequence[PathArgument],
     output: PathArgument,
     *,
-    workers: int | None = None,
-    client: "Client | None" = None,
-    cluster: PathArgument | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
-    **options: Any,
+    **options: Unpack[MapKeywords],
 ) -> "xr.Dataset":
     """Fit TBabs*bapec to every spectrum, write the Zarr store `output`, and return it.
 
@@ -60,57 +58,6 @@ def map_spectra(
     inputs
         OGIP PHA files of type I or II, one FITS or Zarr count cube, event files of one pointing, or an
         event store from `filter_frames`, whose `background` may be such a store of closed frames.
-    nh
-        Absorbing column in 1e22 cm^-2. Required.
-    rmf, arf
-        The response. Each defaults to the file that the input's header names.
-    band
-        Energies to fit: (low, high) in keV, or several such. Default: the network's, or where the response is useful.
-    abund
-        XSPEC's name for the solar abundance table.
-    freeze, ranges
-        Values to hold, and (low, high) limits, by parameter name.
-    network
-        Weights from `train_network`; the default suits any response.
-    atomdb
-        Folder of another AtomDB release.
-    exposure
-        Seconds, for inputs that do not state their own.
-    free
-        Further parameters to fit: elements such as Si, nh, nucleus_nh, background_scale.
-    components, separate_redshifts
-        1, 2 or 3 plasmas, or "auto" for as many as each spectrum needs; and whether each has its own redshift.
-    nucleus
-        "always" adds a power law and a neutral iron line at `z0`; "auto" keeps them where they are detected.
-    errors
-        "covariance", or "profile" for intervals in which the C-statistic rises by 1.
-    fit
-        Without it, the network's estimates make a quick-look map.
-    background, background_area
-        An OGIP spectrum in place of each input's BACKFILE; and its area in arcmin^2, in place of BACKSCAL.
-    background_template
-        A table of energy and counts/s/keV/arcmin^2, which is folded without the ARF.
-    source_area
-        In arcmin^2, of each spectrum or pixel of an input that does not tell its own.
-    ignore_background
-        Fit without any background.
-    z0
-        The redshift at which the bulk velocity is 0.
-    pixel_size
-        Of the map of events with X and Y, in units of X. The default is 1.
-    min_counts, regions, bin_map
-        The bins: adaptive ones with this many counts in the band (0 fits each pixel alone); DS9 files or
-        lists of detector pixels; or a FITS image of bin numbers. By default events get 2,000 counts a bin.
-    vignetting
-        A FITS image, or a VIGNET table, of the share of the ARF's area that each pixel has.
-    responses
-        A CSV table with a `pixel` or `bin` column and any of rmf, arf, exposure and background.
-    grades, drop_pixels, screen
-        Event grades to keep, detector pixels to leave out, and whether the instrument's usual cuts apply.
-    max_loss
-        For an event store: the X-ray loss whose threshold is used, in place of the store's own.
-    workers, client, cluster
-        The number of workers; a Dask cluster that sees the same files; or the profile of one to start.
     overwrite
         Replace the store. Otherwise one from the same inputs and settings is resumed, and any other refused.
     progress
@@ -121,80 +68,31 @@ def map_spectra(
     XsurveyError
         For bad input. A bad spectrum among good ones only gets a `status`.
     """
-    job = maps_job(inputs, output, **options)
-    run_job(job, Execution(workers, client, cluster), overwrite, progress)
+    job = maps_job(inputs, output, **with_defaults(MapOptions, options))
+    run_job(job, Execution.of(options), overwrite, progress)
     return zarr_store.loaded_if_small(zarr_store.open_store(job.output))
 
 
-def maps_job(
-    inputs: PathArgument | Sequence[PathArgument],
-    output: PathArgument,
-    *,
-    nh: float,
-    rmf: PathArgument | None = None,
-    arf: PathArgument | None = None,
-    band: BandArgument | None = None,
-    abund: str = "angr",
-    freeze: Mapping[str, float] | None = None,
-    ranges: Mapping[str, Span] | None = None,
-    network: PathArgument | None = None,
-    atomdb: PathArgument | None = None,
-    exposure: float | None = None,
-    free: Sequence[str] | str = (),
-    components: int | str = 1,
-    separate_redshifts: bool = False,
-    nucleus: str | None = None,
-    errors: str = COVARIANCE,
-    fit: bool = True,
-    background: PathArgument | None = None,
-    background_template: PathArgument | None = None,
-    background_area: float | None = None,
-    source_area: float | None = None,
-    ignore_background: bool = False,
-    z0: float | None = None,
-    pixel_size: float | None = None,
-    min_counts: int | None = None,
-    regions: RegionsArgument | None = None,
-    bin_map: PathArgument | None = None,
-    vignetting: PathArgument | None = None,
-    responses: PathArgument | None = None,
-    grades: Numbers | None = None,
-    drop_pixels: Numbers | None = None,
-    screen: bool = True,
-    max_loss: float | None = None,
-) -> Job:
+@spelled_out
+def maps_job(inputs: PathArgument | Sequence[PathArgument], output: PathArgument, **given: Unpack[MapOptions]) -> Job:
     """The work of `map_spectra`, not yet started."""
-    paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
-    checked_model = partial(
-        FitModel.checked,
-        nh,
-        abund,
-        freeze,
-        ranges,
-        atomdb,
-        free,
-        components,
-        separate_redshifts,
-        nucleus,
-        z0,
-        bool(background_template),
-    )
-    errors = checked_errors(errors, fit, checked_model())
-    asked_band = None if band is None else Band.checked(band)
+    options, paths = with_defaults(MapOptions, given), listed(inputs)
+    if options["nh"] is None:
+        raise XsurveyError("--nh: is required; give the absorbing column in 1e22 cm^-2")
+    chosen: Any = with_defaults(ModelOptions, options) | {"abund": options["abund"] or "angr"}
+    checked_model = partial(FitModel.checked, **chosen, has_template=bool(options["background_template"]))
+    fit, exposure, z0 = options["fit"], options["exposure"], options["z0"]
+    errors = checked_errors(options["errors"], fit, checked_model())
+    asked_band = None if options["band"] is None else Band.checked(options["band"])
 
     def stages(workspace: Workspace) -> Stages:
         if not paths:
             raise XsurveyError("no input was given; name at least one spectrum, cube or event file")
-        files, weights, found = [InputFile.at(path) for path in paths], NetworkFile.at(network), Responses(rmf, arf)
-        sky = SkyOptions.checked(
-            pixel_size, min_counts, regions, bin_map, vignetting, responses, grades, drop_pixels, screen, max_loss
-        )
-        backgrounds = Backgrounds.checked(
-            spectrum=background,
-            template=background_template,
-            area=background_area,
-            source_area=source_area,
-            ignore=ignore_background,
+        files, weights = [InputFile.at(path) for path in paths], NetworkFile.at(options["network"])
+        found, sky, backgrounds = (
+            Responses(options["rmf"], options["arf"]),
+            SkyOptions.checked(options),
+            Backgrounds.checked(options),
         )
         sources, observation = read_sky(files, sky, found, exposure, workspace.scratch, z0 is not None, backgrounds)
         checked_total(sources)

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -12,13 +12,16 @@ from xsurvey.errors import XsurveyError, warn
 from xsurvey.frames.calibration.picture import plot_spectra
 from xsurvey.frames.calibration.response import Response, finer_amplifiers, first_line, measure_response
 from xsurvey.frames.calibration.stamps import Stamps, cut_stamps
-from xsurvey.frames.detector.settings import PathArgument, check_range
+from xsurvey.frames.detector.settings import check_range
 from xsurvey.frames.inputs.arrays import FrameStack
 from xsurvey.frames.inputs.bias import Exposures, measure_bias
 from xsurvey.frames.inputs.camera import Camera
 from xsurvey.frames.inputs.exposures import CameraOptions, open_exposures
 from xsurvey.frames.inputs.inputs import open_inputs
 from xsurvey.frames.inputs.observation import input_files
+from xsurvey.frames.options import CalibrationKeywords
+from xsurvey.options import PathArgument
+from xsurvey.runtime.offload import on_one_worker
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.store.output import check_replaceable, made_by, staged, suffix_of, write_picture
 
@@ -28,23 +31,20 @@ MIN_CTI_COUNTS = 80
 FWHM_SIGMAS = 2.355
 
 
+@on_one_worker
 def calibrate_camera(
     inputs: PathArgument | Sequence[PathArgument],
     output: PathArgument,
     *,
     line: float,
-    dark: PathArgument | Sequence[PathArgument] | None = None,
-    camera: PathArgument | None = None,
-    amplifiers: str | None = None,
-    common_mode: bool | None = None,
-    bad_pixels: PathArgument | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
+    **readout: Unpack[CalibrationKeywords],
 ) -> dict[str, Any]:
     """Measure each amplifier's gain, noise and parallel transfer inefficiency from dense frames.
 
     Writes the camera file `output` (.toml) for `filter_frames`, and the spectra beside it (.png). `line` is the
-    energy in keV of the strongest line in the frames; the other settings are those of `filter_frames`.
+    energy in keV of the strongest line in the frames.
     Returns, under "amplifiers", each one's `peak` and `noise` in ADU, `gain` in eV/ADU, `fwhm` in eV and `cti`.
     """
     check_range("--line", line, 0.05, 1000)
@@ -52,11 +52,18 @@ def calibrate_camera(
     picture = Path(output).expanduser().with_suffix(".png")
     for path in (picture, Path(output).expanduser()):
         check_replaceable(path, overwrite, made_by(CREATOR))
-    files, darks = ([file.path for file in input_files(paths)] for paths in (inputs, dark or ()))
+    files, darks = ([file.path for file in input_files(paths)] for paths in (inputs, readout.get("dark") or ()))
     if not files:
         raise XsurveyError("no input was given; name at least one file of frames")
-    camera_file, mask = (None if path is None else input_files(path)[0].path for path in (camera, bad_pixels))
-    options = CameraOptions(darks, camera_file, amplifiers=amplifiers, common_mode=common_mode, bad_pixels=mask)
+    named = readout.get("camera"), readout.get("bad_pixels")
+    camera_file, mask = (None if path is None else input_files(path)[0].path for path in named)
+    options = CameraOptions(
+        darks,
+        camera_file,
+        amplifiers=readout.get("amplifiers"),
+        common_mode=readout.get("common_mode"),
+        bad_pixels=mask,
+    )
     with tempfile.TemporaryDirectory() as scratch:
         exposures, stamps = _read(files, options, Path(scratch), progress)
     responses, island = _responses(exposures.camera, stamps, line, files[0])

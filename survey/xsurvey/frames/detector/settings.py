@@ -2,22 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any
 
 from xsurvey.errors import XsurveyError
-
-PathArgument = str | PathLike[str]
 
 METHODS = ("context", "cascade", "sac", "grade")
 MODES = ("conservative", "aggressive")
 MAX_LOSS = 0.02
 FRAME_TIME = 0.005
-
-
-def listed(items: Any) -> list[Any]:
-    """One name or path may stand for a list of them."""
-    return [items] if isinstance(items, str | PathLike) else list(items)
 
 
 def check_range(option: str, value: float | None, low: float, high: float = math.inf) -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.detector.settings import METHODS, MODES, PathArgument, check_choice
+from xsurvey.frames.detector.settings import METHODS, MODES, check_choice
+from xsurvey.options import PathArgument
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.weights import read_record
 

@@ -12,7 +12,6 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.detector.amplifiers import assembled_shape
 from xsurvey.frames.detector.pixels import Layout
-from xsurvey.frames.detector.settings import PathArgument, listed
 from xsurvey.frames.inputs.arrays import Declared, PixelList
 from xsurvey.frames.inputs.bad_pixels import read_mask
 from xsurvey.frames.inputs.exposures import CameraOptions, open_exposures, open_mask, with_gain
@@ -20,6 +19,7 @@ from xsurvey.frames.inputs.inputs import READERS, agreed, kev_a_unit, list_layou
 from xsurvey.frames.inputs.intake import Steps, take_frames, take_lists
 from xsurvey.frames.inputs.level1 import IslandList
 from xsurvey.frames.inputs.sky import declared_sky, given_sky
+from xsurvey.options import PathArgument, listed
 from xsurvey.store.provenance import InputFile
 
 

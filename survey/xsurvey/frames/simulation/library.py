@@ -11,7 +11,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.detector.pixels import QUADRANT, Layout, Pixels, spans
-from xsurvey.frames.detector.settings import PathArgument
+from xsurvey.options import PathArgument
 
 DEMO_LIBRARY = Path(__file__).with_name("data") / "demo_particles.npz"
 REQUIRED = ("primary", "x", "y", "energy_kev")

@@ -6,15 +6,17 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Unpack
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.detector.pixels import Layout
-from xsurvey.frames.detector.settings import FRAME_TIME, PathArgument, Thresholds, check_range
+from xsurvey.frames.detector.settings import FRAME_TIME, Thresholds, check_range
 from xsurvey.frames.simulation.exposure import KEV_AN_ELECTRON, XRAY, Conditions, Exposure, Flare, Source, expose
 from xsurvey.frames.simulation.library import read_library
+from xsurvey.options import PathArgument, Where
+from xsurvey.runtime.offload import on_one_worker
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.store.output import made_by, staged
 
@@ -30,6 +32,7 @@ UNITS = {"time": "s", "energy": "keV"}
 Block = dict[str, np.ndarray]  # the next rows of "pixels", "photons" and perhaps "frames"
 
 
+@on_one_worker
 def simulate_frames(
     output: PathArgument,
     frames: int = 10_000,
@@ -51,6 +54,7 @@ def simulate_frames(
     seed: int = 0,
     overwrite: bool = False,
     progress: Progress = silent,
+    **where: Unpack[Where],
 ) -> None:
     """Simulate frames, by default those of Wilkins et al. (2022); Zarr if `output` ends in .zarr, else FITS.
 

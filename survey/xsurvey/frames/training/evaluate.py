@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.detector.settings import METHODS, MODES, PathArgument, Thresholds, check_choice, check_range, listed
+from xsurvey.frames.detector.settings import METHODS, MODES, Thresholds, check_choice, check_range
 from xsurvey.frames.filtering.efficiency import threshold_for
 from xsurvey.frames.filters.methods import LEARNED, Method, scorer
 from xsurvey.frames.simulation.exposure import Conditions
 from xsurvey.frames.simulation.library import read_library
 from xsurvey.frames.training.examples import draw_examples, mean_and_error, troublemakers
+from xsurvey.options import PathArgument, Where, listed, spelled_out
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Done, Task
@@ -22,9 +23,6 @@ from xsurvey.runtime.runner import run_tasks
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.report import ReportFiles
 from xsurvey.store.weights import is_weights, read_record
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 CREATOR = "xsurvey frames evaluate"
 LOSSES = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.125, 0.15, 0.2)
@@ -43,6 +41,7 @@ class Trial:
     seed: tuple[int, int]
 
 
+@spelled_out
 def evaluate_filters(
     library: PathArgument,
     output: PathArgument | None = None,
@@ -58,11 +57,9 @@ def evaluate_filters(
     diffusion: float = 0.0,
     noise: float = 0.0,
     seed: int = 0,
-    workers: int | None = None,
-    client: "Client | None" = None,
-    cluster: PathArgument | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
+    **where: Unpack[Where],
 ) -> dict[str, Any]:
     """Score every method on frames from a library that it was not trained on.
 
@@ -86,7 +83,7 @@ def evaluate_filters(
         )
         for number in range(trials)
     ]
-    results = run_tasks(tasks, Execution(workers, client, cluster), progress)
+    results = run_tasks(tasks, Execution.of(where), progress)
     xrays, background = (np.concatenate(tables) for tables in zip(*results, strict=True))
     if not (len(xrays) and len(background)):
         raise XsurveyError(f"{library}: the frames gave no valid X-ray or no valid particle event; simulate more")

@@ -5,20 +5,23 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from flax import nnx
 
 from xsurvey.errors import XsurveyError, warn
-from xsurvey.frames.detector.settings import PathArgument, Thresholds, check_choice, check_range, listed
+from xsurvey.frames.detector.settings import Thresholds, check_choice, check_range
 from xsurvey.frames.filters.methods import LEARNED, SHIPPED, Method, scorer
 from xsurvey.frames.filters.networks import load_network, weights_of
+from xsurvey.frames.options import TrainingKeywords
 from xsurvey.frames.simulation.exposure import Conditions
 from xsurvey.frames.simulation.library import Library, read_library
 from xsurvey.frames.training.batches import WindowPool, context_batches
 from xsurvey.frames.training.closed import compare, read_closed
 from xsurvey.frames.training.examples import Examples, draw_examples, troublemakers
+from xsurvey.options import PathArgument, listed
+from xsurvey.runtime.offload import on_one_worker
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.store.output import staged
 from xsurvey.store.provenance import InputFile
@@ -44,6 +47,7 @@ QUADRANT_CONDITIONS = (
 PLANE_CONDITIONS = (Conditions(particle_rate=0.7, xray_rate=0.5), Conditions(xray_rate=0.25, diffusion=0.1, noise=3))
 
 
+@on_one_worker
 def train_filter(
     libraries: PathArgument | Sequence[PathArgument],
     output: PathArgument,
@@ -53,19 +57,19 @@ def train_filter(
     seed: int = 0,
     overwrite: bool = False,
     progress: Progress = silent,
-    **settings: Any,
+    **options: Unpack[TrainingKeywords],
 ) -> dict[str, Any]:
     """Train the networks of one method on particle libraries or on closed frames, and write them as safetensors.
 
     Libraries (.npz) give frames of single quadrants and of the whole plane, at several rates, with and without
-    diffusion. Closed frames, which no X-rays reached, are read with the `settings` of `filter_frames`, and adjust
+    diffusion. Closed frames, which no X-rays reached, are read as by `filter_frames`, and adjust
     the built-in weights. A quarter of them is held out, and `held_out` in the result compares the new weights
     with the built-in ones there.
     """
     check_choice("--method", method, LEARNED)
     check_range("--steps", steps, 1)
     files = [InputFile.at(path) for path in listed(libraries)]
-    settings = {name: value for name, value in settings.items() if value is not None}
+    settings = {name: value for name, value in options.items() if value is not None}
     random, closed, start = np.random.default_rng(seed), None, None
     sources = [{"name": file.path.name, "fingerprint": file.fingerprint} for file in files]
     with staged(output, overwrite, partial(is_weights, kind=method)) as path:

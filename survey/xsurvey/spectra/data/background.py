@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from xsurvey.errors import XsurveyError, warn
+from xsurvey.options import PathArgument
 from xsurvey.spectra import ogip
 from xsurvey.spectra.band import Band
 from xsurvey.spectra.data.measured import BackgroundSpectrum, read_measured
 from xsurvey.spectra.data.stack import Stack
 from xsurvey.spectra.data.template import TEMPLATE_UNIT, check_template
-from xsurvey.spectra.models.settings import PathArgument
+from xsurvey.spectra.options import FitOptions
 from xsurvey.store.provenance import InputFile
 
 
@@ -30,15 +31,9 @@ class Backgrounds:
     has_unitless_template: bool = False
 
     @classmethod
-    def checked(
-        cls,
-        *,
-        spectrum: PathArgument | None,
-        template: PathArgument | None,
-        area: float | None,
-        source_area: float | None,
-        ignore: bool,
-    ) -> "Backgrounds":
+    def checked(cls, options: FitOptions) -> "Backgrounds":
+        spectrum, template, ignore = options["background"], options["background_template"], options["ignore_background"]
+        area, source_area = options["background_area"], options["source_area"]
         if str(spectrum).lower() == "none" and spectrum is not None:
             spectrum, ignore = None, True
         if (spectrum is not None) + (template is not None) + ignore > 1:

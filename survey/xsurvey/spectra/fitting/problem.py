@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from xsurvey.options import Span
 from xsurvey.runtime.cache import cached_on_disk
 from xsurvey.spectra import atomic
 from xsurvey.spectra.band import Band
@@ -20,7 +21,7 @@ from xsurvey.spectra.models.emission import TableSpec
 from xsurvey.spectra.models.extras import extras_on
 from xsurvey.spectra.models.fit_model import FitModel
 from xsurvey.spectra.models.model import Sampling
-from xsurvey.spectra.models.settings import ModelSettings, Span
+from xsurvey.spectra.models.settings import ModelSettings
 from xsurvey.spectra.ogip.response import Parts, ResponseFiles, read_response
 from xsurvey_kernels.spectra.baseline import BLOCKS
 from xsurvey_kernels.spectra.likelihood.folding import Banded

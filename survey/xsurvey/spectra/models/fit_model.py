@@ -7,17 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument, Span
 from xsurvey.spectra import atomic
-from xsurvey.spectra.models.settings import (
-    FIT_RANGES,
-    LIMITS,
-    MAX_NH,
-    ModelSettings,
-    PathArgument,
-    Span,
-    by_name,
-    checked_span,
-)
+from xsurvey.spectra.models.settings import FIT_RANGES, LIMITS, MAX_NH, ModelSettings, by_name, checked_span
 from xsurvey_kernels.spectra.models.parameters import ELEMENTS, NAMES, NUCLEUS, Layout, kind_of
 
 MOST_PLASMAS = 3

@@ -3,21 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument, Span
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic.atomdb import HIGHEST_ENERGY, AtomdbFiles
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.band import Span as Span
 from xsurvey_kernels.spectra.models.parameters import NAMES, kind_of
 
 T = TypeVar("T")
-PathArgument = str | PathLike[str]
 
 LEAST_NORM = 1e-20
 FIT_RANGES = {
@@ -72,6 +70,13 @@ class ModelSettings:
         return cls(
             float(nh), abund.lower(), files, tuple(checked_span(name, spans[name], limits[name]) for name in NAMES)
         )
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "ModelSettings":
+        if options.get("nh") is None:
+            raise XsurveyError("--nh: is required; give the absorbing column in 1e22 cm^-2")
+        others = (options.get(name) for name in ("freeze", "ranges", "atomdb"))
+        return cls.checked(PAPER_PRIOR, options["nh"], options.get("abund") or "angr", *others)
 
     @property
     def bounds(self) -> np.ndarray:

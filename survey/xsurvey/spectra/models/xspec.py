@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from math import isnan
 from typing import NamedTuple
 
+from xsurvey.options import Span
 from xsurvey.spectra.models.extras import IRON_LINE_KEV
 from xsurvey.spectra.models.fit_model import FitModel
-from xsurvey.spectra.models.settings import Span
 from xsurvey_kernels.spectra.models.parameters import ELEMENTS
 
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument, Span
 from xsurvey.spectra import atomic
 from xsurvey.spectra.band import Band
 from xsurvey.spectra.instrument import regrid
 from xsurvey.spectra.instrument.channels import Channels
 from xsurvey.spectra.instrument.grid import LogGrid
-from xsurvey.spectra.models.settings import ModelSettings, PathArgument, Span
+from xsurvey.spectra.models.settings import ModelSettings
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.weights import read_record
 from xsurvey_kernels.spectra.models.parameters import NAMES

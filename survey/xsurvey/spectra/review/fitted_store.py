@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import Span
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.partitions import extent
 from xsurvey.spectra.data.inputs import Source, read_inputs
@@ -18,7 +19,7 @@ from xsurvey.spectra.fitting.config import Fitting
 from xsurvey.spectra.fitting.loading import Fitter, Wanted, batches, by_response
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.models import xspec
-from xsurvey.spectra.models.settings import PAPER_PRIOR, Span
+from xsurvey.spectra.models.settings import PAPER_PRIOR
 from xsurvey.spectra.review.ogip_bin import OgipBin, ogip_bin
 from xsurvey.spectra.sky import stored
 from xsurvey.store.provenance import InputFile

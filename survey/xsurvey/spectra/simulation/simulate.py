@@ -1,22 +1,26 @@
 """Simulated spectra, as XSPEC's fakeit makes them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Unpack
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument
 from xsurvey.runtime.devices import use_compilation_cache
+from xsurvey.runtime.offload import on_one_worker
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.spectra.fitting.plan import MAX_SPECTRA
 from xsurvey.spectra.instrument.channels import read_channels
 from xsurvey.spectra.models import model, prior
 from xsurvey.spectra.models.model import Sampling
-from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings, PathArgument, Span, check_exposure
+from xsurvey.spectra.models.settings import ModelSettings, check_exposure
 from xsurvey.spectra.ogip.response import ResponseFiles, read_response
+from xsurvey.spectra.options import TrainingKeywords
 from xsurvey.spectra.simulation import fakes
 from xsurvey.store.output import staged
 from xsurvey_kernels.spectra.likelihood.objective import count_rates
@@ -76,22 +80,19 @@ def spanning(values: np.ndarray, nh: float, abund: str = "angr", atomdb: PathArg
     return ModelSettings.checked(ranges, nh, abund, atomdb=atomdb)
 
 
+@on_one_worker
 def simulate_spectra(
     output: PathArgument,
     *,
     rmf: PathArgument,
     arf: PathArgument | None = None,
-    nh: float,
     exposure: float,
     shape: int | tuple[int, int] = 1,
-    abund: str = "angr",
-    freeze: Mapping[str, float] | None = None,
-    ranges: Mapping[str, Span] | None = None,
-    atomdb: PathArgument | None = None,
     noise: bool = True,
     seed: int = 0,
     overwrite: bool = False,
     progress: Progress = silent,
+    **options: Unpack[TrainingKeywords],
 ) -> None:
     """Write spectra with random parameters, and those parameters.
 
@@ -106,7 +107,7 @@ def simulate_spectra(
 
     The others are as for `map_spectra`.
     """
-    settings = ModelSettings.checked(PAPER_PRIOR, nh, abund, freeze, ranges, atomdb)
+    settings = ModelSettings.of(options)
     sizes = tuple(np.atleast_1d(shape).tolist())
     if min(sizes) < 1 or math.prod(sizes) > MAX_SPECTRA:
         raise XsurveyError(f"cannot simulate {'x'.join(map(str, sizes))} spectra; ask for 1 to {MAX_SPECTRA:,}")

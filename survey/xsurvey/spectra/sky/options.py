@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from xsurvey.errors import XsurveyError
-from xsurvey.spectra.models.settings import PathArgument
+from xsurvey.options import PathArgument
+from xsurvey.spectra.options import MapOptions, Numbers, RegionsArgument
 from xsurvey.store.provenance import InputFile
-
-Numbers = str | int | Sequence[int]
-RegionsArgument = PathArgument | Sequence[PathArgument | Sequence[int]]
 
 DEFAULT_MIN_COUNTS = 2000
 MAX_PIXEL_NUMBER = 1_000_000
@@ -36,36 +34,25 @@ class SkyOptions:
     max_loss: float | None = None
 
     @classmethod
-    def checked(
-        cls,
-        pixel_size: float | None = None,
-        min_counts: int | None = None,
-        regions: RegionsArgument | None = None,
-        bin_map: PathArgument | None = None,
-        vignetting: PathArgument | None = None,
-        responses: PathArgument | None = None,
-        grades: Numbers | None = None,
-        drop_pixels: Numbers | None = None,
-        screen: bool = True,
-        max_loss: float | None = None,
-    ) -> "SkyOptions":
-        if sum(choice is not None for choice in (min_counts, regions, bin_map)) > 1:
+    def checked(cls, options: MapOptions) -> "SkyOptions":
+        pixel_size, min_counts, regions = options["pixel_size"], options["min_counts"], options["regions"]
+        if sum(choice is not None for choice in (min_counts, regions, options["bin_map"])) > 1:
             raise XsurveyError("--min-counts, --regions and --bin-map each choose the bins; give one")
         if pixel_size is not None and not 0 < pixel_size < math.inf:
             raise XsurveyError(f"--pixel-size {pixel_size:g}: give a positive size, in units of the X column")
         if min_counts is not None and min_counts < 0:
             raise XsurveyError(f"--min-counts {min_counts}: give a number of counts, or 0 to fit each pixel alone")
         return cls(
-            pixel_size,
-            min_counts,
-            None if regions is None else _regions(regions),
-            _file(bin_map),
-            _file(vignetting),
-            _file(responses),
-            None if grades is None else numbers(grades, "--grades"),
-            None if drop_pixels is None else numbers(drop_pixels, "--drop-pixels"),
-            screen,
-            max_loss,
+            pixel_size=pixel_size,
+            min_counts=min_counts,
+            regions=None if regions is None else _regions(regions),
+            bin_map=_file(options["bin_map"]),
+            vignetting=_file(options["vignetting"]),
+            responses=_file(options["responses"]),
+            grades=None if options["grades"] is None else numbers(options["grades"], "--grades"),
+            drop_pixels=None if options["drop_pixels"] is None else numbers(options["drop_pixels"], "--drop-pixels"),
+            screen=options["screen"],
+            max_loss=options["max_loss"],
         )
 
     def record(self) -> dict[str, Any]:

@@ -2,26 +2,27 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument, listed
 from xsurvey.runtime.devices import use_compilation_cache
+from xsurvey.runtime.offload import on_one_worker
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
-from xsurvey.spectra.band import BandArgument
 from xsurvey.spectra.data.inputs import read_inputs
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.models import prior
-from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings, PathArgument, Span, check_exposure
+from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings, check_exposure
 from xsurvey.spectra.networks.guess import estimates
 from xsurvey.spectra.networks.network import NetworkFile
 from xsurvey.spectra.ogip.response import ResponseFiles
+from xsurvey.spectra.options import BandArgument, TrainingKeywords
 from xsurvey.spectra.simulation.simulate import spanning
 from xsurvey.spectra.training.cells import simulator_for
 from xsurvey.spectra.training.plots import plot_predictions
@@ -44,6 +45,7 @@ class _Sample(NamedTuple):
     parts: Iterator[Part]
 
 
+@on_one_worker
 def evaluate_network(
     inputs: PathArgument | Sequence[PathArgument] = (),
     output: PathArgument | None = None,
@@ -51,17 +53,13 @@ def evaluate_network(
     network: PathArgument | None = None,
     rmf: PathArgument,
     arf: PathArgument | None = None,
-    nh: float | None = None,
     band: BandArgument | None = None,
-    abund: str | None = None,
-    freeze: Mapping[str, float] | None = None,
-    ranges: Mapping[str, Span] | None = None,
-    atomdb: PathArgument | None = None,
     exposures: Sequence[float] = (),
     count: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
     progress: Progress = silent,
+    **options: Unpack[TrainingKeywords],
 ) -> dict[str, Any]:
     """Score a network on new spectra, and plot its estimates against the truth.
 
@@ -77,14 +75,13 @@ def evaluate_network(
         The picture; the numbers go beside it as JSON.
     nh, band, abund, freeze, ranges
         Default to those that the network was trained for.
-
-    The others are as for `map_spectra`.
     """
-    paths = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
+    paths = listed(inputs)
     if paths and (len(exposures) or count is not None):
         raise XsurveyError("--exposure and --count are for simulated spectra; leave them out, or the inputs")
     weights, files = NetworkFile.at(network), ReportFiles.checked(output, CREATOR, overwrite) if output else None
-    settings = _settings(weights, nh, abund, freeze, ranges, atomdb)
+    chosen: list[Any] = [options.get(name) for name in ("nh", "abund", "freeze", "ranges", "atomdb")]
+    settings = _settings(weights, *chosen)
     target = Target.checked(
         ResponseFiles.at(rmf, arf), band or (weights.band.ranges if weights.band else None), settings
     )

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xsurvey.options import Span
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.job import Done
 from xsurvey.spectra.models import prior
-from xsurvey.spectra.models.settings import Span
 from xsurvey.spectra.training.cells import design_for, simulator_for
 from xsurvey.spectra.training.scores import delta68
 from xsurvey.spectra.training.sweep import Trials
@@ -66,8 +66,4 @@ def run_trials(task: Trials) -> Done:
     for name in task.target.free:
         column = NAMES.index(name)
         scores[name] = np.apply_along_axis(delta68, 2, values[..., column], truth[:, column]).T
-    rows = [
-        {"width": task.width, "depth": task.depths[depth], **{name: scores[name][depth, trial] for name in scores}}
-        for depth, trial in np.ndindex(scores["loss"].shape)
-    ]
-    return Done(rows, write_region(task.store, task.region, {name: each[None] for name, each in scores.items()}))
+    return Done(None, write_region(task.store, task.region, {name: each[None] for name, each in scores.items()}))

@@ -1,21 +1,22 @@
 """Table 1 of Ichinohe et al. 2018: their network at each width and depth, in repeated trials."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument, spelled_out
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Device, Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import Box, extent, tiles, whole
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
-from xsurvey.spectra.band import BandArgument
-from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings, PathArgument, Span, check_exposure
+from xsurvey.spectra.models.settings import ModelSettings, check_exposure
 from xsurvey.spectra.ogip.response import ResponseFiles
+from xsurvey.spectra.options import BandArgument, TrainingKeywords
 from xsurvey.spectra.training.target import MOST_DEPTH, MOST_STEPS, MOST_WIDTH, Target, check_count
 from xsurvey.store import zarr_store
 from xsurvey.store.workspace import Workspace
@@ -23,7 +24,6 @@ from xsurvey.store.zarr_store import Variable
 
 if TYPE_CHECKING:
     import xarray as xr
-    from distributed import Client
 
 KIND = "sweep"
 WIDTHS, DEPTHS = (128, 64, 32, 16), (4, 3, 2, 1)
@@ -45,46 +45,29 @@ class Trials:
     seed: int
 
 
+@spelled_out
 def sweep_networks(
-    output: PathArgument,
-    *,
-    workers: int | None = None,
-    client: "Client | None" = None,
-    cluster: PathArgument | None = None,
-    overwrite: bool = False,
-    progress: Progress = silent,
-    **options: Any,
-) -> "xr.Dataset":
-    """Train the paper's network at each width and depth, write every trial's scores to `output`, and return them.
-
-    `options` are those of `sweep_job`, and the others are as for `map_spectra`.
-    """
-    job = sweep_job(output, **options)
-    run_job(job, Execution(workers, client, cluster), overwrite, progress)
-    return zarr_store.open_store(job.output).load()
-
-
-def sweep_job(
     output: PathArgument,
     *,
     rmf: PathArgument,
     arf: PathArgument | None = None,
-    nh: float,
     exposure: float = 1e6,
     band: BandArgument | None = None,
-    abund: str = "angr",
-    freeze: Mapping[str, float] | None = None,
-    ranges: Mapping[str, Span] | None = None,
-    atomdb: PathArgument | None = None,
     widths: Sequence[int] = WIDTHS,
     depths: Sequence[int] = DEPTHS,
     trials: int = 16,
     epochs: int = 1000,
     together: int = 1,
     seed: int = 0,
-) -> Job:
-    """A task trains one network; or, to fill a GPU, `together` trials of every depth."""
-    settings, exposure = ModelSettings.checked(PAPER_PRIOR, nh, abund, freeze, ranges, atomdb), check_exposure(exposure)
+    overwrite: bool = False,
+    progress: Progress = silent,
+    **options: Unpack[TrainingKeywords],
+) -> "xr.Dataset":
+    """Train the paper's network at each width and depth, write every trial's scores to `output`, and return them.
+
+    A task trains one network; or, to fill a GPU, `together` trials of every depth.
+    """
+    settings, exposure = ModelSettings.of(options), check_exposure(exposure)
     axes = {
         "width": [check_count("--width", width, 2, MOST_WIDTH) for width in dict.fromkeys(widths)],
         "depth": [check_count("--depth", depth, 1, MOST_DEPTH) for depth in dict.fromkeys(depths)],
@@ -114,16 +97,9 @@ def sweep_job(
         function = "xsurvey.spectra.training.paper:run_trials"
         device: Device = "gpu" if together > 1 else "any"
         tasks = [Task(function, part, int(np.prod(extent(part.region))), device=device) for part in parts]
-        results = yield Stage("train", tasks)
-        return {"best": _best([row for rows in results for row in rows])}
+        yield Stage("train", tasks)
+        return {}
 
-    return Job(Path(output).expanduser(), KIND, stages)
-
-
-def _best(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Of each width and depth, the trial with the least loss."""
-    best: dict[tuple[int, int], dict[str, Any]] = {}
-    for row in rows:
-        shape = row["width"], row["depth"]
-        best[shape] = min(best.get(shape, row), row, key=lambda trial: trial["loss"])
-    return list(best.values())
+    job = Job(Path(output).expanduser(), KIND, stages)
+    run_job(job, Execution.of(options), overwrite, progress)
+    return zarr_store.open_store(job.output).load()

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.spectra.band import Band, BandArgument
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.instrument.channels import Channels, read_channels
 from xsurvey.spectra.models.settings import ModelSettings
 from xsurvey.spectra.ogip.response import ResponseFiles
+from xsurvey.spectra.options import BandArgument
 from xsurvey_kernels.spectra.models.parameters import NAMES
 
 MOST_WIDTH, MOST_DEPTH, MOST_STEPS = 1024, 32, 10**8

@@ -1,22 +1,23 @@
 """Trains a network for one response."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import PathArgument, Span
 from xsurvey.runtime.devices import use_compilation_cache
+from xsurvey.runtime.offload import on_one_worker
 from xsurvey.runtime.progress import Progress, silent
-from xsurvey.spectra.band import BandArgument
-from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings, PathArgument, Span, check_exposure
+from xsurvey.spectra.models.settings import ModelSettings, check_exposure
 from xsurvey.spectra.networks.guess import new_network, save_network
 from xsurvey.spectra.networks.network import KIND, Design
 from xsurvey.spectra.ogip.response import ResponseFiles
+from xsurvey.spectra.options import BandArgument, TrainingKeywords
 from xsurvey.spectra.training import paper
 from xsurvey.spectra.training.cells import design_for, simulator_for
 from xsurvey.spectra.training.checkpoint import Checkpoint
@@ -39,18 +40,14 @@ class Size(NamedTuple):
 ARCHITECTURES = {"cnn": Size(128, 4, 10_000), "mlp": Size(128, 4, 10_000), "paper": Size(128, 4, 1000)}
 
 
+@on_one_worker
 def train_network(
     output: PathArgument,
     *,
     rmf: PathArgument,
     arf: PathArgument | None = None,
-    nh: float,
     exposure: Span,
     band: BandArgument | None = None,
-    abund: str = "angr",
-    freeze: Mapping[str, float] | None = None,
-    ranges: Mapping[str, Span] | None = None,
-    atomdb: PathArgument | None = None,
     architecture: str = "cnn",
     width: int | None = None,
     depth: int | None = None,
@@ -58,6 +55,7 @@ def train_network(
     seed: int = 0,
     overwrite: bool = False,
     progress: Progress = silent,
+    **options: Unpack[TrainingKeywords],
 ) -> None:
     """Train a network for one response, band and absorption, and write it to `output`.
 
@@ -75,10 +73,8 @@ def train_network(
         Of the hidden layers; 128 and 4 by default.
     steps
         Each takes 256 new spectra; 10,000 by default. For the paper's network they are epochs, and 1,000.
-
-    The others are as for `map_spectra`.
     """
-    settings = ModelSettings.checked(PAPER_PRIOR, nh, abund, freeze, ranges, atomdb)
+    settings = ModelSettings.of(options)
     shortest, longest = sorted(map(check_exposure, exposure))
     architecture, path = architecture.lower(), Path(output).expanduser().resolve()
     size = _checked_size(architecture, width, depth, steps)

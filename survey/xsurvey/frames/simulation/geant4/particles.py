@@ -7,23 +7,21 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.frames.detector.settings import PathArgument, check_range
+from xsurvey.frames.detector.settings import check_range
 from xsurvey.frames.simulation.geant4.mass_model import MassModel, read_mass_model
 from xsurvey.frames.simulation.geant4.protons import protons_a_second
 from xsurvey.frames.simulation.library import is_library
+from xsurvey.options import PathArgument, Where, spelled_out
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Done, Task
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_tasks
 from xsurvey.store.output import staged
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 MOST_A_RUN, FEWEST_A_RUN, RUNS = 200_000, 20_000, 8
 MOST_PROTONS = 50_000_000
@@ -39,6 +37,7 @@ DATA_PACKAGES = (
 )
 
 
+@spelled_out
 def simulate_particles(
     model: PathArgument,
     output: PathArgument,
@@ -46,11 +45,9 @@ def simulate_particles(
     protons: int = 1_000_000,
     seed: int = 0,
     data: PathArgument | None = None,
-    workers: int | None = None,
-    client: "Client | None" = None,
-    cluster: PathArgument | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
+    **where: Unpack[Where],
 ) -> dict[str, Any]:
     """Throw cosmic-ray protons at a mass model, and write what they leave in the sensor as an .npz library.
 
@@ -68,7 +65,7 @@ def simulate_particles(
             for run, count in enumerate(counts)
         ]
         tasks = [Task(f"{__name__}:run_geant4", (str(model), order, environment), order["count"]) for order in orders]  # type: ignore[arg-type]
-        run_tasks(tasks, Execution(workers, client, cluster), progress)
+        run_tasks(tasks, Execution.of(where), progress)
         summary = write_library(path, mass_model, parts, counts, seed)
     return {"library": str(output), **summary}
 
