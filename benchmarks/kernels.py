@@ -19,21 +19,21 @@ from xsurvey.frames.filters.cascade import regions_of_interest
 from xsurvey.frames.filters.methods import Method, scorer
 from xsurvey.runtime.devices import batch_size
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.fitting.loading import Fitter
 from xsurvey.spectra.fitting.plan import BATCH
-from xsurvey.spectra.fitting.problem import Setup
+from xsurvey.spectra.fitting.space import LoadedInstrument
 from xsurvey.spectra.fitting.worker import BYTES_PER_CHANNEL
-from xsurvey.spectra.models import prior
-from xsurvey.spectra.models.fit_model import FitModel
-from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings
-from xsurvey.spectra.networks.guess import first_guess
+from xsurvey.spectra.instrument.folding import InstrumentKey
+from xsurvey.spectra.models.building import fit_model, prior_model
+from xsurvey.spectra.networks.guess import estimates
 from xsurvey.spectra.networks.network import NetworkFile
 from xsurvey.spectra.ogip.response import ResponseFiles
+from xsurvey.spectra.simulation import prior
 from xsurvey_kernels.frames.context import Neighbours
 from xsurvey_kernels.frames.islands import Cuts, reconstruct
-from xsurvey_kernels.spectra.likelihood.objective import Model, Spectra, count_rates
-from xsurvey_kernels.spectra.models.parameters import coordinate_errors, to_coordinates
-from xsurvey_kernels.spectra.search.batch import prepare
+from xsurvey_kernels.spectra.inference.covariance import coordinate_errors
+from xsurvey_kernels.spectra.likelihood.dataset import Dataset
+from xsurvey_kernels.spectra.likelihood.objective import Objective
+from xsurvey_kernels.spectra.models.coordinates import to_coordinates
 from xsurvey_kernels.spectra.search.solution import solve
 
 COMPARED = 256  # rows; a larger batch repeats them
@@ -41,30 +41,33 @@ COMPARED = 256  # rows; a larger batch repeats them
 
 def spectral_kernels(folder, rng):
     """Each is (name, items, function, tolerance); a function's first rows are compared."""
-    rmf, settings = folder / "hitomi_like.rsp", FitModel.checked(NH)
-    truth = prior.draw(ModelSettings.checked(PAPER_PRIOR, NH), rng, COMPARED)
+    rmf, model = folder / "hitomi_like.rsp", fit_model({"nh": NH})
+    truth = prior.draw(prior_model({"nh": NH}), rng, COMPARED)
     if not rmf.exists():  # the CPU's run makes the data for both
         write_hitomi_like(rmf)
         np.save(
             folder / "counts",
             np.random.default_rng(1).poisson(xsurvey.expected_counts(truth, rmf=rmf, nh=NH, exposure=EXPOSURE)),
         )
-    fitter, network = Fitter(Setup(ResponseFiles.at(rmf, None), Band.checked((1.8, 9)), settings)), NetworkFile.at(None)
-    size = min(batch_size(BATCH, 5 * BYTES_PER_CHANNEL * len(fitter.chosen)), 8192)
-    counts = np.resize(np.load(folder / "counts.npy")[:, fitter.chosen], (size, len(fitter.chosen)))
-    data = Spectra(counts.astype("f4"), np.full((size, 1), EXPOSURE, "f4"))
-    at = to_coordinates(np.resize(truth, (size, 5)), fitter.velocity_floor)
-    gridded, rows = prepare(fitter.problem, data).gridded, np.arange(size)
+    instrument = LoadedInstrument(InstrumentKey(ResponseFiles.at(rmf, None), Band.checked((1.8, 9))), model, None)
+    space, floor, channels = instrument.space, instrument.velocity_floor, len(instrument.chosen)
+    size, network = min(batch_size(BATCH, 5 * BYTES_PER_CHANNEL * channels), 8192), NetworkFile.at(None)
+    counts = np.resize(np.load(folder / "counts.npy")[:, instrument.chosen], (size, channels))
+    data = Dataset(counts.astype("f4"), np.full((size, 1), EXPOSURE, "f4"))
+    coords, gridded = to_coordinates(np.resize(truth, (size, 5)), floor), space.load(data).batch.gridded
+
+    def guess(gridded):
+        return estimates(network, instrument.scan_grid, gridded, "angr")[0]
 
     def fit():
         """In sigmas from the truth."""
-        batch = prepare(fitter.problem, data)
-        guess = first_guess(network, fitter.grid, batch.gridded, "angr").clip(*settings.bounds)
-        fits = solve(fitter.problem, batch, rows, to_coordinates(guess, fitter.velocity_floor)).best.fits
-        return (fits.at - at) / coordinate_errors(fits.curvature, fits.free)
+        search = space.load(data)
+        start = to_coordinates(guess(search.batch.gridded).clip(*model.bounds), floor)
+        minima = solve(search, np.arange(size), start).best.minima
+        return (minima.coords - coords) / coordinate_errors(minima.curvature, minima.free)
 
-    yield "folded model", size, lambda: np.log(count_rates(Model(*fitter.problem.exact[:2]), at) + 1e-9), 1e-3
-    yield "first guess", size, lambda: first_guess(network, fitter.grid, gridded, "angr")[:, :3], 0.05
+    yield "folded model", size, lambda: np.log(jax.jit(Objective.count_rates)(space.exact, coords) + 1e-9), 1e-3
+    yield "first guess", size, lambda: guess(gridded)[:, :3], 0.05
     yield "whole fit", size, fit, 0.1
 
 

@@ -19,7 +19,7 @@ import xsurvey
 from spectra import NAMES, start_peer, wait
 from xsurvey.spectra.instrument import regrid
 from xsurvey.spectra.instrument.grid import LogGrid
-from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings
+from xsurvey.spectra.models.building import prior_model
 from xsurvey.spectra.networks.guess import component_odds
 from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.spectra.training.cells import simulator_for
@@ -55,8 +55,8 @@ def report_classifier(python, folder):
     if not (mixtures := folder / "mixtures.npy").exists():
         subprocess.run([python, Path(__file__).with_name("peer_mixtures.py"), mixtures], check=True)
     truth, rates = np.load(folder / "hitomi_models.npz").values()
-    settings = ModelSettings.checked(PAPER_PRIOR, SETUP["nh"], peer.ABUND)
-    target = Target.checked(ResponseFiles.at(SETUP["rmf"], SETUP["arf"]), SETUP["band"], settings)
+    model = prior_model({"nh": SETUP["nh"], "abund": peer.ABUND})
+    target = Target.checked(ResponseFiles.at(SETUP["rmf"], SETUP["arf"]), SETUP["band"], model)
     grid, rng = LogGrid.covering(*SETUP["band"], 5e-4), np.random.default_rng(0)
     onto_grid = regrid.overlaps(target.bins, grid)
     area = onto_grid @ np.asarray(simulator_for(target, None).area)

@@ -83,20 +83,23 @@ def read(source, **options):
     shutil.rmtree(job.output, ignore_errors=True)
     with collected_warnings() as warnings, closing(Workspace(job.output, job.kind, overwrite=False)) as workspace:
         (task,) = next(job.stages(workspace)).tasks
-        fitting, piece = task.argument.fitting, task.argument.pieces[-1]
+        config, piece = task.argument.config, task.argument.pieces[-1]
         files = piece.source.response.parts[0][0]
         channels, response = read_channels(files), read_response(files)
-        fitter = SimpleNamespace(channels=channels, chosen=channels.in_band(fitting.band.envelope))
-        rows = loading._read(fitting, fitter, loading.Wanted(piece.source, piece.box, np.r_[piece.box]), None)
+        chosen = channels.in_band(config.band.envelope)
+        block = loading.read_block(
+            config, loading.ReadRequest(piece.source, piece.box, np.r_[piece.box]), channels, chosen
+        )
+    rows = {name: values for name, values in block._asdict().items() if values is not None}
     used = np.broadcast_to(rows["exposure"] != 0, rows["counts"].shape)
     photons = np.diff(response.energy_bins)[:, 0] * (20 - response.energy_bins.mean(axis=1))
     return SimpleNamespace(
-        model=fitting.model,
+        model=config.model,
         counts=np.where(used, rows["counts"], 0),
         exposure=used * rows["exposure"],
         under=used * rows.get("level", 0) * rows.get("scale", 1),
-        folded=(response.matrix @ photons)[fitter.chosen],
-        energy=channels.bins[fitter.chosen],
+        folded=(response.matrix @ photons)[chosen],
+        energy=channels.bins[chosen],
         warnings=warnings,
     )
 

@@ -35,11 +35,11 @@ def test_maps_open_report_and_export(folder):
 
 
 def test_their_models_give_the_stored_statistic(folder):
-    from xsurvey.spectra.review.fitted_store import Review
+    from xsurvey.spectra.review.fitted_store import FittedStore
 
     for store in {*folder.glob("*.zarr")} - {folder / "events.zarr"}:
         stored = xr.open_zarr(store)["cstat"].values.ravel()
-        spectra = Review(store).spectra(range(len(stored)))
+        spectra = FittedStore(store).spectra(range(len(stored)))
         np.testing.assert_allclose([toy.cstat(each.counts, each.model) for each in spectra], stored, atol=0.3)
 
 

@@ -1,6 +1,7 @@
 """Spectra from random calorimeters and CCDs, made on the device, for the networks that ship."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from xsurvey.spectra.instrument import regrid
+from xsurvey.spectra.instrument.sampling import ModelGrid, Sampling
 from xsurvey.spectra.instrument.synthetic import gaussian_response
-from xsurvey.spectra.models import model
-from xsurvey.spectra.models.model import Sampling
-from xsurvey.spectra.models.settings import FIT_RANGES, ModelSettings
+from xsurvey.spectra.models.building import fit_model
+from xsurvey.spectra.models.components.apec import Apec
+from xsurvey.spectra.models.objective import objective_on
 from xsurvey.spectra.networks.network import between_tables
 from xsurvey.spectra.training.cells import simulator
 from xsurvey_kernels.spectra.baseline import Gridded
@@ -50,13 +52,13 @@ class Instrument(NamedTuple):
 
     def rates(self, key, values):
         """With a random table, for parameters that refer to the first."""
-        chosen, folded = jax.random.randint(key, (), 0, len(TABLES)), self.simulator.model
-        folded = folded._replace(table=folded.table._replace(emission=self.emission[chosen]))
-        return self.simulator._replace(model=folded).rates(values * self.factors[chosen])
+        chosen, folded = jax.random.randint(key, (), 0, len(TABLES)), self.simulator.objective
+        source = replace(folded.source, tables=(folded.source.tables[0]._replace(emission=self.emission[chosen]),))
+        return self.simulator._replace(objective=folded._replace(source=source)).rates(values * self.factors[chosen])
 
 
 def build_instruments(grid, ranges):
-    settings = [ModelSettings.checked(FIT_RANGES, 0, table, ranges=ranges) for table in TABLES]
+    models = [fit_model({"model": "bapec", "abund": table, "ranges": ranges}) for table in TABLES]
     factors = np.float32([between_tables(TABLES[0], table) for table in TABLES])
 
     def build(fwhm, power):
@@ -64,9 +66,12 @@ def build_instruments(grid, ranges):
         edges, sampling = np.exp(np.arange(np.log(0.18), np.log(15), 0.7 * step)), Sampling(step, 0.6, 3e5 * step)
         response = gaussian_response(edges, fwhm * (edges[1:] / 6) ** power, np.ones(len(edges) - 1), "GENERIC")
         matrix = (regrid.overlaps(response.channel_bins, grid) @ response.matrix).tocsr()
-        made = simulator(matrix, response.energy_bins, settings[0], sampling)
-        observed, _ = model.splines(matrix, response.energy_bins, step)
-        tables = [model.plasma_table(model.table_spec(each, observed, sampling)).emission for each in settings]
+        made = simulator(matrix, response.energy_bins, models[0], sampling)
+        cells, _ = ModelGrid.feeding(matrix, response.energy_bins, sampling)
+        tables = [
+            objective_on(cells, each, made.objective.folding, is_for_fits=False).source.tables[0].emission
+            for each in models
+        ]
         return Instrument(made, np.stack(tables), factors)
 
     with ThreadPoolExecutor() as pool:
@@ -76,7 +81,7 @@ def build_instruments(grid, ranges):
 def plasmas(draws, coolest, hottest):
     """Rows of parameters, at norm 1. Most targets are clusters, and many are nearby."""
     kt = draws.either(0.5, draws.log_uniform(1, 12), draws.log_uniform(coolest, hottest))
-    redshift = draws.either(1 / 3, draws.uniform(-0.01, 0.1), draws.uniform(*FIT_RANGES["redshift"]))
+    redshift = draws.either(1 / 3, draws.uniform(-0.01, 0.1), draws.uniform(*Apec.redshift.range))
     return jnp.hstack([kt, draws.log_uniform(0.05, 3), redshift, draws.log_uniform(30, 1500), jnp.ones_like(kt)])
 
 

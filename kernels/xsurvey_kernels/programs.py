@@ -6,7 +6,7 @@ JAX's persistent cache saves compiling, but finds an entry only by tracing. This
 import hashlib
 import pickle
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,17 +26,21 @@ def _code(family: str) -> bytes:
 
 
 class Program:
-    """Positional arguments are trees of arrays, and keywords are static."""
+    """Positional arguments are trees of arrays, and keywords are static.
+
+    `code` identifies whatever is traced from outside this package. If that is unknown, nothing is kept on disk.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self.__doc__ = function, function.__doc__
         self.loaded: dict[Any, tuple[Callable[..., Any], Any]] = {}
 
-    def __call__(self, *arguments: Any, **static: Any) -> Any:
+    def __call__(self, *arguments: Any, code: str | None = "", **static: Any) -> Any:
         leaves, tree = jax.tree.flatten(arguments)
         shapes = tuple((np.shape(leaf), jax.dtypes.result_type(leaf)) for leaf in leaves)
-        if (key := (tree, shapes, *static.items())) not in self.loaded:
-            program, places = pickle.loads(self._stored(key, lambda: self._traced(tree, shapes, static)))
+        if (key := (tree, shapes, code, *static.items())) not in self.loaded:
+            trace = partial(self._traced, tree, shapes, static)
+            program, places = pickle.loads(trace() if code is None else self._stored(key, trace))
             self.loaded[key] = jax.jit(export.deserialize(program).call), jax.tree.structure(places)
         call, results = self.loaded[key]
         return results.unflatten(call(*leaves))

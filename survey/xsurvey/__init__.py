@@ -18,7 +18,12 @@ if TYPE_CHECKING:
     from xsurvey.results.figures import plot_map as plot_map
     from xsurvey.results.figures import write_figure as write_figure
     from xsurvey.results.report import write_report as write_report
+    from xsurvey.spectra.arrays import fit_spectra as fit_spectra
     from xsurvey.spectra.fitting.variables import Status as Status
+    from xsurvey.spectra.models.component import Additive as Additive
+    from xsurvey.spectra.models.component import Multiplicative as Multiplicative
+    from xsurvey.spectra.models.component import Parameter as Parameter
+    from xsurvey.spectra.models.component import Role as Role
     from xsurvey.spectra.pipeline import map_spectra as map_spectra
     from xsurvey.spectra.simulation.simulate import expected_counts as expected_counts
     from xsurvey.spectra.simulation.simulate import simulate_spectra as simulate_spectra
@@ -30,6 +35,10 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that `xsurvey --help` does not wait for JAX.
 _MODULES = {
+    "Additive": "spectra.models.expression",
+    "Multiplicative": "spectra.models.expression",
+    "Parameter": "spectra.models.component",
+    "Role": "spectra.models.component",
     "Status": "spectra.fitting.variables",
     "calibrate_camera": "frames.calibration.calibrate",
     "evaluate_filters": "frames.training.evaluate",
@@ -37,6 +46,7 @@ _MODULES = {
     "expected_counts": "spectra.simulation.simulate",
     "export_store": "results.export",
     "filter_frames": "frames.pipeline",
+    "fit_spectra": "spectra.arrays",
     "map_spectra": "spectra.pipeline",
     "plot_bin": "results.figures",
     "plot_events": "results.figures",

@@ -20,8 +20,9 @@ import xsurvey
 from command import COMMAND, succeeds
 from xsurvey import XsurveyError
 from xsurvey.results import map_export, maps
-from xsurvey.spectra.fitting.config import Fitting
-from xsurvey.spectra.models.fit_model import FitModel
+from xsurvey.spectra.models.building import fit_model
+from xsurvey.spectra.models.spec import ModelSpec
+from xsurvey.spectra.review.fitted_store import stored_config
 from xsurvey.store import zarr_store
 from xsurvey.store.provenance import InputFile
 
@@ -47,28 +48,21 @@ def edited(store, target, **attributes):
 def test_every_model_is_rebuilt_from_its_record(tmp_path_factory, asked, components, separate_redshifts):
     widths, model = {"range": 2, "point": 1}, None
     with suppress(XsurveyError):
-        model = FitModel.checked(
-            0.1,
-            freeze={name: VALUES[name] for name, how in asked.items() if how == "freeze"},
-            ranges={name: (VALUES[name], VALUES[name] * widths[how]) for name, how in asked.items() if how in widths},
-            free=[name for name, how in asked.items() if how == "free"],
-            components=components,
-            separate_redshifts=separate_redshifts,
-            nucleus="always",
-            z0=0.02,
-            has_template=True,
-        )
+        model = fit_model({
+            "nh": 0.1, "components": components, "separate_redshifts": separate_redshifts, "background_template": "t",
+            "freeze": {name: VALUES[name] for name, how in asked.items() if how == "freeze"},
+            "ranges": {key: (VALUES[key], VALUES[key] * widths[how]) for key, how in asked.items() if how in widths},
+            "free": [name for name, how in asked.items() if how == "free"], "nucleus": "always", "z0": 0.02,
+        })  # fmt: skip
     assume(model)
+    assert ModelSpec.of_record(json.loads(json.dumps(model.record()))) == model
+
+    settings = json.loads(json.dumps(model.settings()))
+    settings |= {"band": [4, 8], "background": "template", "ignore_background": False}
+    settings |= {"components": components, "nucleus": "always", "z0": 0.02}
     (template := tmp_path_factory.getbasetemp() / "template.txt").write_text("0.1 1\n20 1\n")
-    record = json.loads(json.dumps(model.record())) | {
-        "band": [4, 8],
-        "background": "template",
-        "ignore_background": False,
-    }
-    backgrounds = [InputFile.at(template).record()]
-    again = Fitting.of_store(template.parent, {"settings": record, "backgrounds": backgrounds}).model.record()
-    for key in ("model", "freeze", "ranges"):
-        assert again[key] == record[key]
+    as_in_0_2 = stored_config({"settings": settings, "backgrounds": [InputFile.at(template).record()]})
+    assert as_in_0_2.model.settings() == model.settings()
 
 
 @pytest.mark.parametrize(

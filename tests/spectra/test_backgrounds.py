@@ -8,7 +8,7 @@ from scipy import optimize
 import toy
 import xsurvey
 from xsurvey import Status
-from xsurvey.spectra.data.measured import LEAST_TO_SPLIT, groups_of
+from xsurvey.spectra.data.measured import MIN_COUNTS_TO_SPLIT, groups_of
 
 ENERGY = (toy.EDGES[1:] + toy.EDGES[:-1]) / 2
 SHAPE = 1 + 0.1 * (8 - ENERGY) + 6 * np.exp(-0.5 * ((ENERGY - 7.47) / 0.01) ** 2)  # with a nickel line
@@ -62,7 +62,7 @@ def test_groups_are_runs_that_cannot_be_halved(channels, mean, seed):
     groups = groups_of(counts)
     assert groups[0] == 0
     assert set(np.diff(groups)) <= {0, 1}
-    assert np.all((np.bincount(groups, counts) < LEAST_TO_SPLIT) | (np.bincount(groups) == 1))
+    assert np.all((np.bincount(groups, counts) < MIN_COUNTS_TO_SPLIT) | (np.bincount(groups) == 1))
 
 
 def test_a_line_in_a_sparse_background_gets_a_level_of_its_own():

@@ -10,8 +10,8 @@ from command import threaded_client
 from xsurvey import Status
 from xsurvey.spectra import atomic
 from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
-from xsurvey.spectra.models.fit_model import FitModel
-from xsurvey.spectra.review.fitted_store import Review
+from xsurvey.spectra.models.building import fit_model
+from xsurvey.spectra.review.fitted_store import FittedStore
 from xsurvey_kernels.spectra.inference.minimiser import minimise
 
 
@@ -23,7 +23,7 @@ def nucleus(index, norm, line_norm, z0):
     powerlaw = norm * np.diff(toy.EDGES ** (1 - index)) / (1 - index)
     line = line_norm * np.diff(special.ndtr((toy.EDGES * (1 + z0) - 6.4) / 0.01)) / (1 + z0)
     response = toy.response()
-    return response.matrix @ ((powerlaw + line) * atomic.transmission(response.energy_bins, toy.NH, "angr"))
+    return response.matrix @ ((powerlaw + line) * np.exp(-toy.NH * atomic.optical_depth(response.energy_bins, "angr")))
 
 
 def test_a_nucleus_is_kept_where_it_shines(fit, fold, tmp_path):
@@ -72,10 +72,10 @@ def test_each_spectrum_gets_the_plasmas_it_needs(fit, fold, toy_rmf, tmp_path):
     found = pulls(maps, {"kT": 2.5, "norm": 1, "kT_2": 7.5, "norm_2": 0.5})[:, is_double & (maps["n_components"] == 2)]
     assert 0.6 < found.std() < 1.4
 
-    review = Review(tmp_path / "m.zarr")
+    review = FittedStore(tmp_path / "m.zarr")
     for row, spectrum in zip((5, 2), review.spectra([5, 2]), strict=True):
         assert toy.cstat(spectrum.counts, spectrum.model) == pytest.approx(maps["cstat"][row].item(), abs=0.2)
-    assert [review.xspec_model(row).expression for row in (5, 2)] == ["TBabs*(bapec)", "TBabs*(bapec + bapec)"]
+    assert [review.xspec_model(row).expression for row in (5, 2)] == ["TBabs*bapec", "TBabs*(bapec + bapec)"]
 
 
 def test_profile_intervals_match_brute_force(fit, fold, tmp_path):
@@ -138,9 +138,18 @@ def test_each_spectrum_has_its_own_response_without_recompiling(fit, tmp_path):
         ({"freeze": {"photon_index": 2}}, "add --nucleus"),
         ({"nucleus": "always"}, "--z0"),
         ({"components": 4}, "1, 2, 3 or auto"),
+        ({"model": "TBabs*mekal"}, "mekal is not a component"),
+        ({"model": "TBabs + bapec"}, "add only sources"),
+        ({"model": "bapec*powerlaw"}, "add only sources"),
+        ({"model": "TBabs"}, "emits nothing"),
+        ({"model": "TBabs*(bapec"}, "not an expression"),
+        ({"model": "__import__('os')"}, "not a component"),
+        ({"model": "powerlaw"}, "has no TBabs"),
+        ({"model": "TBabs*bapec", "components": 2}, "leave out --components"),
+        ({"model": "TBabs*zgauss", "z0": 0, "free": "line_sigma"}, "cannot be fitted"),
         ({"separate_redshifts": True}, "needs several plasmas"),
     ],
 )
 def test_models_that_make_no_sense(options, cause):
     with pytest.raises(xsurvey.XsurveyError, match=cause):
-        FitModel.checked(0.1, **options)
+        fit_model({"nh": 0.1, **options})

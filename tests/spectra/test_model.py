@@ -10,17 +10,30 @@ from scipy import optimize, sparse, special
 
 import toy
 import xsurvey
+from spectra.xspec_cases import CASES
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic import atomdb
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.fitting.problem import Setup, load_problem
+from xsurvey.spectra.fitting.space import LoadedInstrument
 from xsurvey.spectra.instrument import tiling
-from xsurvey.spectra.models.fit_model import FitModel
+from xsurvey.spectra.instrument.folding import InstrumentKey
+from xsurvey.spectra.models.building import fit_model
 from xsurvey.spectra.ogip.response import ResponseFiles
-from xsurvey_kernels.spectra.inference import minimiser as fitter
-from xsurvey_kernels.spectra.likelihood.objective import Likelihood, Model, Spectra, count_rates
-from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S, to_coordinates
+from xsurvey_kernels.spectra.inference.trust_region import bounded_newton_step
+from xsurvey_kernels.spectra.likelihood.background import Background
+from xsurvey_kernels.spectra.likelihood.dataset import Dataset
+from xsurvey_kernels.spectra.likelihood.objective import Objective, QuadraticModel
+from xsurvey_kernels.spectra.models.coordinates import to_coordinates
+from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S
 from xsurvey_kernels.spectra.networks.simulation import poisson
+
+DERIVED = CASES | {
+    "a scaled template": (
+        {"background_template": "t", "free": "background_scale"},
+        CASES["one plasma"][1] | {"background_scale": 1.2},
+    ),
+    "no plasma": ({"model": "TBabs*powerlaw", "free": "nh"}, {"nh": 20, "photon_index": 1.7, "powerlaw_norm": 0.1}),
+}
 
 
 def line_by_line(kt, abundance, redshift, velocity, norm):
@@ -40,22 +53,21 @@ def line_by_line(kt, abundance, redshift, velocity, norm):
             sigma = energy[near, None] * np.sqrt(thermal + (velocity / LIGHT_KM_S) ** 2)
             photons += scale[element] * flux[near] @ np.diff(special.ndtr((edges - energy[near, None]) / sigma))
     response = toy.response()
-    through = atomic.transmission(response.energy_bins, toy.NH, "angr")
+    through = np.exp(-toy.NH * atomic.optical_depth(response.energy_bins, "angr"))
     return response.matrix @ (photons * through) * norm / (1 + redshift)
 
 
-@pytest.fixture(scope="module")
-def problem(toy_rmf):
-    problem, folded = load_problem(
-        Setup(ResponseFiles.at(toy_rmf, None), Band.checked((4, 8)), FitModel.checked(toy.NH))
-    )
-    return problem, folded.exact_spec.velocity_floor
+def loaded(rmf, **options):
+    model = fit_model({"nh": toy.NH, **options})
+    return model, LoadedInstrument(InstrumentKey(ResponseFiles.at(rmf, None), Band.checked((4, 8))), model, None)
 
 
 @pytest.fixture(scope="module")
-def rates(problem):
-    problem, floor = problem
-    return lambda values: count_rates(Model(*problem.exact[:2]), to_coordinates(values[None], floor))[0]
+def rates(toy_rmf):
+    (_, instrument), count_rates = loaded(toy_rmf), jax.jit(Objective.count_rates)
+    return lambda values: count_rates(instrument.space.exact, to_coordinates(values[None], instrument.velocity_floor))[
+        0
+    ]
 
 
 @given(st.floats(0.8, 20), st.floats(0, 3), st.floats(-0.01, 0.5), st.floats(0, 1500))
@@ -67,19 +79,24 @@ def test_table_matches_a_sum_over_lines(rates, kt, abundance, redshift, velocity
     assert np.abs(rates(values) - brute).sum() < (1e-3 if kt > 3 else 1e-2) * brute.sum()
 
 
-def test_score_and_hessian_match_automatic_differentiation(problem, counts):
-    problem, floor = problem
-    data = Spectra(counts[None].astype("f4"), np.full((1, 1), toy.EXPOSURE, "f4"))
-    start = to_coordinates(np.array([[4.1, 0.55, 0.03004, 230, 0.1]]), floor).astype("f4")
-    found = jax.jit(problem.exact.likelihood)(data, start, problem.bounds[None])
+@pytest.mark.parametrize("case", DERIVED)
+def test_score_and_hessian_match_automatic_differentiation(toy_rmf, case):
+    options, truth = DERIVED[case]
+    model, instrument = loaded(toy_rmf, **options)
+    objective, level = instrument.space.exact, np.full((1, toy.CHANNELS), 30, "f4")
+    start = to_coordinates(np.float32([[truth[name] for name in model.names]]), instrument.velocity_floor, model.roles)
+    blank = Dataset(level, np.full((1, 1), toy.EXPOSURE, "f4"), None, Background(level) if "template" in case else None)
+    counts = np.random.default_rng(0).poisson(jax.jit(Objective.expected_counts)(objective, blank, start).total)
+    data = blank._replace(counts=counts.astype("f4"))
+    found = jax.jit(Objective.quadratic)(objective, data, start, instrument.space.bounds[None])
 
-    def half_cstat(at):
-        expected = count_rates(Model(*problem.exact[:2]), at[None])[0] * toy.EXPOSURE
+    def half_cstat(coords, objective):
+        expected = objective.expected_counts(data, coords[None]).total
         return jax.numpy.sum(expected - counts + counts * jax.numpy.log(np.maximum(counts, 1) / expected))
 
-    value, gradient = jax.jit(jax.value_and_grad(half_cstat))(found.at[0])
-    hessian = np.asarray(jax.jit(jax.hessian(half_cstat))(found.at[0]))
-    scale = np.sqrt(np.diag(hessian))
+    derivatives = jax.jit(lambda *point: (*jax.value_and_grad(half_cstat)(*point), jax.hessian(half_cstat)(*point)))
+    value, gradient, hessian = jax.device_get(derivatives(found.coords[0], objective))
+    scale = np.sqrt(np.diag(found.fisher[0]))
     assert float(found.cstat[0]) == pytest.approx(2 * float(value), abs=0.1)
     np.testing.assert_allclose(found.score[0] / scale, -gradient / scale, atol=0.02)
     np.testing.assert_allclose(found.hessian[0] / np.outer(scale, scale), hessian / np.outer(scale, scale), atol=0.02)
@@ -90,17 +107,17 @@ def test_a_step_is_the_best_inside_its_box(seed):
     rng = np.random.default_rng(seed)
     design, target = rng.normal(size=(12, 8)) + 5 * rng.normal(size=(12, 1)), 5 * rng.normal(size=12)
     low, high = -rng.random(8) * (rng.random(8) < 0.6), rng.random(8) + 1e-3
-    point = Likelihood(None, None, np.float32(design.T @ target), None, np.float32(design.T @ design), None)
-    step = np.asarray(jax.jit(fitter._step)(point, np.float32(low), np.float32(high)))
+    point = QuadraticModel(None, None, np.float32(design.T @ target), None, np.float32(design.T @ design), None)
+    step = np.asarray(jax.jit(bounded_newton_step)(point, np.float32(low), np.float32(high)))
     best = optimize.lsq_linear(design, target, (low, high), "bvls")
     assert np.sum((design @ step - target) ** 2) == pytest.approx(2 * best.cost, abs=0.01)
 
 
-def test_no_product_in_the_likelihood_may_use_tf32(problem):
-    problem, _ = problem
-    for model in (problem.exact, problem.coarse):
-        data = Spectra(np.ones((1, model.folding.outputs), "f4"), np.ones((1, 1), "f4"))
-        program = jax.jit(type(model).likelihood).lower(model, data, problem.bounds[:1], problem.bounds[None]).as_text()
+def test_no_product_in_the_likelihood_may_use_tf32(toy_rmf):
+    space = loaded(toy_rmf)[1].space
+    for objective in (space.exact, space.coarse):
+        data = Dataset(np.ones((1, objective.folding.outputs), "f4"), np.ones((1, 1), "f4"))
+        program = jax.jit(Objective.quadratic).lower(objective, data, space.bounds[:1], space.bounds[None]).as_text()
         products = [line for line in program.splitlines() if "dot_general" in line]
         assert products
         assert all("HIGHEST, HIGHEST" in line for line in products)
@@ -143,12 +160,11 @@ def test_training_noise_is_poisson(mean):
     assert draws.var() == pytest.approx(mean, rel=0.05)
 
 
-def test_a_broad_tail_is_smoothed_and_escape_peaks_are_kept(monkeypatch):
-    monkeypatch.setattr(tiling, "MOST_BAND_WEIGHTS", 100_000)
+def test_a_broad_tail_is_smoothed_and_escape_peaks_are_kept():
     offset = np.arange(2500) - np.arange(1500)[:, None] * 1.5
     matrix = np.exp(-((offset / 4) ** 2)) + 0.01 * np.exp(-(((offset - 700) / 4) ** 2)) + 1e-4 * (offset > 0)
     lines = np.ones((1, 2500), "f4")
     lines[0, [1003, 2111]] = 1000
-    tiles = tiling.tiled(sparse.csr_array(matrix))
+    tiles = tiling.tiled(sparse.csr_array(matrix), tolerance=tiling.EXACT._replace(max_weights=100_000))
     assert sum(group.weights.size for group in tiles.groups) < matrix.size / 8
     np.testing.assert_allclose(jax.jit(lambda tiles: tiles(lines))(tiles), lines @ matrix.T, rtol=1e-2)

@@ -12,7 +12,7 @@ import xsurvey
 from command import refusal, succeeds
 from xsurvey import Status
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.models.fit_model import FitModel
+from xsurvey.spectra.models.building import fit_model
 
 
 @pytest.mark.parametrize(
@@ -55,21 +55,24 @@ def test_a_second_band_is_added_to_the_first(fold, toy_rmf, tmp_path):
 
 @given(st.floats(-0.3, 4))
 def test_the_default_redshifts_hold_z0(z0):
-    low, high = FitModel.checked(0.1, z0=z0).record()["ranges"]["redshift"]
+    low, high = fit_model({"nh": 0.1, "z0": z0}).settings()["ranges"]["redshift"]
     assert low < z0 - 0.005 < z0 + 0.05 < high
     if 0 <= z0 < 0.35:
         assert (low, high) == (-0.01, 0.5)
-    assert FitModel.checked(0.1, z0=z0, ranges={"redshift": (0, 0.1)}).record()["ranges"]["redshift"] == [0, 0.1]
+    assert fit_model({"nh": 0.1, "z0": z0, "ranges": {"redshift": (0, 0.1)}}).settings()["ranges"]["redshift"] == [
+        0,
+        0.1,
+    ]
 
 
 def test_velocity_is_held_where_the_response_cannot_resolve_it(tmp_path, plain_fit):
     source = ogip_set.write(tmp_path, ogip_set.clean())
     held = ogip_set.read(source, free=())
-    assert held.model.record()["freeze"] == {"velocity": 0}
+    assert held.model.settings()["freeze"] == {"velocity": 0}
     assert "velocity is held at 0" in held.warnings[0]
     for options in ({"free": "velocity"}, {"ranges": {"velocity": (0, 9000)}}, {"freeze": {"velocity": 300}}):
         chosen = ogip_set.read(source, **{"free": ()} | options)
-        assert chosen.model.ranges[3][1] > 0
+        assert chosen.model["velocity"].high > 0
         assert not chosen.warnings
     assert "velocity" in plain_fit.attrs["settings"]["ranges"]
 

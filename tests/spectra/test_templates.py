@@ -1,5 +1,7 @@
 """Background templates: the forms that people save, and how they are scaled."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from astropy import units
@@ -10,7 +12,7 @@ from ogip_set import LINKS, SOURCE, rmf, spectrum
 from xsurvey import XsurveyError
 from xsurvey.spectra import pipeline
 from xsurvey.spectra.data.background import Backgrounds
-from xsurvey.spectra.fitting.config import Fitting
+from xsurvey.spectra.fitting.plan import plan_chunks
 
 KNOTS = [0.1, 5, 11], [0.03, 0.02, 0.002]
 PLAIN = "0.1 0.03\n5 0.02\n11 0.002\n"
@@ -115,12 +117,13 @@ def test_a_store_that_records_no_template_unit_keeps_the_scaling_of_its_fit(unde
     files = of_mission("XRISM", "RESOLVE", 1.0) | {"a.rmf": rmf(efficiency=0.6)}
     for left_out, share in ({"source_area", "template_unit"}, 0.6), (set(), 9):
 
-        def reopened(store, band, model, network, backgrounds, *others, left_out=left_out):
-            settings = {name: value for name, value in backgrounds.choices().items() if name not in left_out}
-            stored = Backgrounds.of_record(settings, [backgrounds.template.record()])
-            return Fitting(store, band, model, network, stored, *others)
+        def reopened(config, *others, left_out=left_out):
+            settings = {"source_area": 9, **config.backgrounds.choices()}
+            settings = {name: value for name, value in settings.items() if name not in left_out}
+            stored = Backgrounds.of_record(settings, [config.backgrounds.template.record()])
+            return plan_chunks(replace(config, backgrounds=stored), *others)
 
-        monkeypatch.setattr(pipeline, "Fitting", reopened)
+        monkeypatch.setattr(pipeline, "plan_chunks", reopened)
         np.testing.assert_allclose(under(PLAIN, files, source_area=9).share, share, rtol=0.01)
 
 

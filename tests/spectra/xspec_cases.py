@@ -12,7 +12,7 @@ CASES = {
         {"free": "Si,S,Ni", "freeze": {"Ca": 2.0, "He": 0.5}},
         PLASMA | {"Si": 1.1, "S": 0.3, "Ni": 1.5, "Ca": 2.0, "He": 0.5},
     ),
-    "absorbed nucleus": ({"nucleus": "always", "z0": Z0, "ranges": {"nucleus_nh": (5, 12)}}, PLASMA | NUCLEUS),
+    "absorbed nucleus": ({"nucleus": "always", "z0": Z0, "free": "nucleus_nh"}, PLASMA | NUCLEUS),
     "two redshifts": (
         {"components": 2, "separate_redshifts": True},
         PLASMA | {"kT": 2.4, "kT_2": 6.2, "redshift_2": 0.026, "norm_2": 0.07},

@@ -25,7 +25,7 @@ def print_warnings() -> None:
             show_other(message, category, *place, **keywords)
 
     warnings.simplefilter("always", XsurveyWarning)
-    warnings.showwarning = show  # type: ignore[assignment]
+    warnings.showwarning = show
 
 
 class _Pace:

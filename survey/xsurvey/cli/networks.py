@@ -109,7 +109,7 @@ def sweep(
     names = list(scores.attrs["settings"]["ranges"])
     print(f"{output}: the 68% measure of each network's best trial")
     print("".join(f"{title:>11}" for title in ("width", "depth", "loss", *names)))
-    for (layer_width, layers), row in best.to_dataframe(["width", "depth"]).iterrows():  # type: ignore[misc]
+    for (layer_width, layers), row in best.to_dataframe(["width", "depth"]).iterrows():
         measures = "".join(f"{_percent(row[name]):>11}" for name in names)
         print(f"{layer_width:>11}{layers:>11}{row['loss']:>11.1e}{measures}")
 

@@ -10,7 +10,7 @@ from xsurvey.cli import options as shared
 from xsurvey.cli.offload import run_in_tasks, run_whole
 from xsurvey.errors import XsurveyError
 from xsurvey.options import with_defaults
-from xsurvey.spectra.options import MapKeywords, MapOptions, TrainingKeywords
+from xsurvey.spectra.options import MapKeywords, MapOptions, SimulationKeywords
 
 app = Typer(no_args_is_help=True, help="Fit, simulate and learn from X-ray spectra.")
 
@@ -22,7 +22,7 @@ def map_command(
     overwrite: shared.Overwrite = False,
     **options: Unpack[MapKeywords],
 ) -> None:
-    """Fit TBabs*bapec to every spectrum, with no starting values, and write a Zarr store."""
+    """Fit a model to every spectrum, with no starting values, and write a Zarr store."""
     from xsurvey.spectra.pipeline import maps_job
 
     job = maps_job(inputs, output, **with_defaults(MapOptions, options))
@@ -59,7 +59,7 @@ def simulate(
     noise: Annotated[bool, Option(help="Draw Poisson counts, or write the expected ones.")] = True,
     seed: shared.Seed = 0,
     overwrite: shared.Overwrite = False,
-    **options: Unpack[TrainingKeywords],
+    **options: Unpack[SimulationKeywords],
 ) -> None:
     """Make spectra with random parameters, as XSPEC's fakeit does, and keep their truth."""
     from xsurvey.spectra.simulation.simulate import simulate_spectra

@@ -36,9 +36,9 @@ if TYPE_CHECKING:
 WORKER = "xsurvey.frames.filtering.worker"
 FILE_OPTIONS = ("dark", "camera", "bad_pixels", "wcs", "network", "background")  # recorded with their fingerprints
 PARTITION_ROWS = 2**19
-LEAST_CHUNK, MOST_CHUNK, CHUNKS = 2**20, 2**22, 128
+LEAST_CHUNK, MAX_CHUNK, CHUNKS = 2**20, 2**22, 128
 # The fewest measure a 2% loss to 0.06 points, or 0.1 for the slower cascade.
-FEWEST_PROBES, FEWEST_CASCADE_PROBES, MOST_PROBES = 64_000, 26_000, 1_300_000
+FEWEST_PROBES, FEWEST_CASCADE_PROBES, MAX_PROBES = 64_000, 26_000, 1_300_000
 
 
 @spelled_out
@@ -203,7 +203,7 @@ def _partition_tasks(filtering: Filtering, intake: Intake) -> list[Task]:
     rows = sum(share.rows for share in shares)
     # Probing a few frames over and over soon tells nothing new.
     fewest = min(FEWEST_CASCADE_PROBES if is_cascade else FEWEST_PROBES, 8000 + 25 * intake.frames)
-    probes, tasks = min(max(rows // 80, fewest), MOST_PROBES), []
+    probes, tasks = min(max(rows // 80, fewest), MAX_PROBES), []
     for number, share in enumerate(shares):
         part = Partition(filtering, number, share, -(-probes * share.rows // rows))
         needs = [f"{intake.made_by}/{source}" for source in share.sources] if intake.made_by else []
@@ -215,7 +215,7 @@ def _partition_tasks(filtering: Filtering, intake: Intake) -> list[Task]:
 def _pack_tasks(filtering: Filtering, counts: list[int], prior: float, cuts: list[float]) -> list[Task]:
     """Partitions end anywhere, but each chunk of the store must have one writer."""
     starts = np.cumsum([0, *counts]).tolist()
-    size = min(max(starts[-1] // CHUNKS, LEAST_CHUNK), MOST_CHUNK, max(starts[-1], 1))
+    size = min(max(starts[-1] // CHUNKS, LEAST_CHUNK), MAX_CHUNK, max(starts[-1], 1))
     zarr_store.add_variables(filtering.store, EVENT_VARIABLES, {"event": starts[-1]}, (size,))
     tasks = []
     for start in range(0, starts[-1], size):

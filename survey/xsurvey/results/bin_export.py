@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.results import ogip_files
 from xsurvey.results.bundle import Bundle
 from xsurvey.results.fits_output import observed
 from xsurvey.results.maps import Maps
 from xsurvey.results.xspec_script import PLAIN_NAME, script
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.review.fitted_store import OgipBin, Review
+from xsurvey.spectra.instrument import ogip_files
+from xsurvey.spectra.review.fitted_store import FittedStore, OgipBin
 
 MODEL_BACKGROUND = "the fitted background, as if from a very long exposure"
 
@@ -21,7 +21,7 @@ def write_bin(maps: Maps, number: int, output: Path, overwrite: bool) -> dict[Pa
     row = maps.row_of(number)
     if not PLAIN_NAME.fullmatch(output.name):
         raise XsurveyError(f"{output}: XSPEC cannot read such a name; use only plain letters, digits, '_', '-' and '.'")
-    review, settings = Review(maps.result.path), maps.attrs["settings"]
+    review, settings = FittedStore(maps.result.path), maps.attrs["settings"]
     data, fit = review.ogip(number), {name: maps.bins.part(name, slice(row, row + 1)).item() for name in maps.bins}
     if not any(record["arf"] for record in maps.attrs["responses"]):
         data = _without_flat_area(data)

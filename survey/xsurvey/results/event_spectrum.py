@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.results import ogip_files
 from xsurvey.results.bundle import Bundle
 from xsurvey.results.events import Events
 from xsurvey.results.fits_output import observed
+from xsurvey.spectra.instrument import ogip_files
 from xsurvey.spectra.instrument.channels import Channels, read_channels
 from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.spectra.sky.efficiency import energy_factors

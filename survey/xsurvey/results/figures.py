@@ -15,8 +15,8 @@ from xsurvey.results.event_plots import PANELS
 from xsurvey.results.events import Events
 from xsurvey.results.map_plots import aspect_of, draw_variable
 from xsurvey.results.maps import Maps
+from xsurvey.results.selections import Selection, selected, stored_bin
 from xsurvey.results.spectrum_plot import RATIOS, draw_bin
-from xsurvey.results.stores import StoreArgument, open_result
 from xsurvey.results.tally import Tally
 from xsurvey.store.output import PICTURES, suffix_of, write_picture
 
@@ -24,24 +24,28 @@ DPI, COLUMNS = 200, 3
 USUAL_PANELS = ("image_before", "image_after", "efficiency", "spectrum", "light_curve", "trade_off")
 
 
-def plot_map(store: StoreArgument, name: str = "kT", ax: Axes | None = None, *, marks: bool = True) -> Axes:
-    """Draw one variable of a map store, such as "kT" or "kT_err", with its colour bar.
+def plot_map(store: Selection, name: str | None = None, ax: Axes | None = None, *, marks: bool = True) -> Axes:
+    """Draw one variable of a map store or of any selection from it, by default "kT", with its colour bar.
 
     Without `ax` it makes a pyplot figure, on the sky if the store has a WCS. Axes of your own are labelled in
     pixels, unless their projection is the store's WCS. `marks` hatches doubtful bins and dots mildly flagged ones.
     """
-    maps = Maps(open_result(store).require("maps", "plot_map"))
-    maps.variable(name)
+    maps = Maps(selected(store).require("maps", "plot_map"))
+    maps.variable(name := name or ("kT" if "kT" in maps.names else [*maps.parameters, *maps.names][0]))
     ax = ax or _notebook_figure().add_subplot(projection=maps.wcs)
     draw_variable(ax, maps, name, marks)
     return ax
 
 
 def plot_bin(
-    store: StoreArgument, bin: int = 0, ax: Axes | Sequence[Axes] | None = None, *, band: Span | None = None
+    store: Selection, bin: int | None = None, ax: Axes | Sequence[Axes] | None = None, *, band: Span | None = None
 ) -> Sequence[Axes]:
-    """Draw a bin's spectrum and model on one axes, and its residuals on a second if there is one. `band` is in keV."""
-    maps = Maps(open_result(store).require("maps", "plot_bin"))
+    """Draw a bin's spectrum and model on one axes, and its residuals on a second if there is one. `band` is in keV.
+
+    Bins keep their numbers in a selection, and the default is its first.
+    """
+    result, bin = stored_bin(store, bin)
+    maps = Maps(result)
     maps.row_of(bin)
     axes = _bin_axes(_notebook_figure()) if ax is None else [ax] if isinstance(ax, Axes) else list(ax)
     draw_bin(axes, maps, bin, band)
@@ -49,7 +53,7 @@ def plot_bin(
 
 
 def plot_events(
-    store: StoreArgument, panel: str = "spectrum", ax: Axes | None = None, *, max_loss: float | None = None
+    store: Selection, panel: str = "spectrum", ax: Axes | None = None, *, max_loss: float | None = None
 ) -> Axes:
     """Draw one view of an event store, under its own threshold or that for another `max_loss`.
 
@@ -57,14 +61,14 @@ def plot_events(
     "efficiency_by_energy" or "efficiency_by_time".
     """
     check_choice("panel", panel, tuple(PANELS))
-    tally = Tally(Events(open_result(store).require("events", "plot_events"), max_loss))
+    tally = Tally(Events(selected(store).require("events", "plot_events"), max_loss))
     ax = ax or _notebook_figure().add_subplot()
     PANELS[panel](ax, tally)
     return ax
 
 
 def write_figure(
-    store: StoreArgument,
+    store: Selection,
     output: PathArgument,
     *,
     show: str | Sequence[str] = (),
@@ -80,9 +84,10 @@ def write_figure(
     store before and after filtering. Returns notes on anything that it had to assume.
     """
     suffix_of(output, PICTURES)
-    result, show, notes = open_result(store).check_options(bin is not None, max_loss), listed(show), []
-    if result.kind == "maps" and bin is None and not show and result.data["status"].shape == (1,):
-        bin = 0
+    result, show, notes = selected(store).check_options(bin is not None, max_loss), listed(show), []
+    is_one_spectrum = result.kind == "maps" and not show and result.data["status"].shape == (1,)
+    if bin is not None or is_one_spectrum:
+        result, bin = stored_bin(store, bin)
     if (bin is None and band) or (bin is not None and show):
         raise XsurveyError("--band goes with --bin, and --show without it; leave one out")
     figure = Figure(figsize=(7.2, 4.8), layout=ConstrainedLayoutEngine(wspace=0.04, hspace=0.04))
@@ -109,7 +114,7 @@ def _draw_events(figure: Figure, events: Events, show: Sequence[str]) -> None:
 
 
 def _draw_maps(figure: Figure, maps: Maps, show: Sequence[str], marks: bool) -> None:
-    names, aspect = show or maps.free or maps.parameters, aspect_of(maps) if maps.is_image else 0.8
+    names, aspect = show or maps.free or maps.parameters or maps.others, aspect_of(maps) if maps.is_image else 0.8
     for name, axes in zip(names, _grid(figure, len(names), aspect, maps.wcs), strict=True):
         draw_variable(axes, maps, name, marks)
 

@@ -13,6 +13,7 @@ from astropy import units
 from astropy.io import fits
 
 from xsurvey.results.stores import Result
+from xsurvey.store.keywords import plain
 from xsurvey.store.output import made_by, staged
 from xsurvey.store.provenance import software_versions
 
@@ -20,11 +21,6 @@ CREATOR = "xsurvey export"
 BLOCK_BYTES = 2880
 CARD_TEXT_WIDTH = 68
 PROVENANCE_WIDTH = 400  # a longer text runs on in further rows
-
-
-def plain(text: object) -> str:
-    """FITS takes only printable ASCII, so anything else is written as its escape."""
-    return str(text).encode("unicode_escape").decode()
 
 
 def header_text(text: object) -> str:

@@ -11,7 +11,7 @@ from xsurvey.results.maps import Maps
 from xsurvey.results.marks import overlay
 from xsurvey.results.scales import Scale, draw_colour_bar, label_of, scale_of
 
-MOST_POINTS = 3000
+MAX_POINTS = 3000
 POINTS: dict[str, dict[str, Any]] = {
     "no flag": {"color": "#0b4f8a", "marker": "o"},
     "mild flag": {"color": "#e69f00", "marker": "D"},
@@ -77,7 +77,7 @@ def label_sky(axes: Any, maps: Maps) -> None:
 def _draw_list(axes: Axes, maps: Maps, name: str) -> None:
     values, errors = maps.data[name].values, maps.data.get(f"{name}_err")
     mild, serious = maps.flagged(mild=True), maps.flagged(mild=False)
-    step = -(-len(values) // MOST_POINTS)
+    step = -(-len(values) // MAX_POINTS)
     size = float(np.clip(40 / np.sqrt(len(values) / step), 1.5, 5))
     for (label, style), chosen in zip(POINTS.items(), (~mild & ~serious, mild, serious), strict=True):
         if len(rows := step * np.flatnonzero(chosen[::step])):

@@ -17,8 +17,8 @@ from xsurvey.results.scales import title_of, units_of
 from xsurvey.results.spectrum_plot import grouped_spectra
 
 TABLE_NUMBERS = 3_000_000  # under 3 bytes each
-FEWEST_GROUPS, MOST_GROUPS = 500, 6000
-LEAST_BYTES, MOST_BYTES = 7.5, 10  # that a group takes in the page
+FEWEST_GROUPS, MAX_GROUPS = 500, 6000
+LEAST_BYTES, MAX_BYTES = 7.5, 10  # that a group takes in the page
 SPECTRA_A_BATCH = 32
 BITS = Grouped(energy=17, width=10, counts=23, model=15, background=7)  # type: ignore[arg-type]
 UNLISTED = ("bin", "back_scale", "sky_area")
@@ -104,7 +104,7 @@ def _column(bins: xr.Dataset, name: str) -> np.ndarray:
 
 def spectra_of(maps: Maps, order: np.ndarray, room: int) -> tuple[list[dict[str, Any]], str | None]:
     """Batches that fit in `room` bytes, and why there are none if that is so."""
-    groups = int(np.clip(room / MOST_BYTES / len(order), FEWEST_GROUPS, MOST_GROUPS))
+    groups = int(np.clip(room / MAX_BYTES / len(order), FEWEST_GROUPS, MAX_GROUPS))
     sizes = np.clip(np.nan_to_num(maps.bins["counts"].values[order]) / LEAST_COUNTS, 16, groups)
     chosen = maps.numbers[order[: np.searchsorted(np.cumsum(sizes) * LEAST_BYTES, room) + 1]]
     try:

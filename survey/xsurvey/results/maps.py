@@ -100,6 +100,11 @@ class Maps:
     def bins(self) -> BinColumns:
         if not self.is_binned:
             return BinColumns(self._pixels)
+        if self.result.is_selection:
+            numbers, firsts = np.unique(self._pixels["bin"], return_index=True)
+            return BinColumns(
+                self._pixels.stack(place=self.dimensions, create_index=False).isel(place=firsts[numbers >= 0])
+            )
         group = open_store(self.result.path, "bins").drop_vars(["input", "row", "setup"], errors="ignore")
         return BinColumns(self._along(group, ("spectrum",)))
 
@@ -144,7 +149,9 @@ class Maps:
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that it has filled in a date or a unit
-            return WCS(self.attrs["wcs"])
+            sky = WCS(self.attrs["wcs"])
+        sky.wcs.crpix -= self.attrs.get("origin", (0, 0))[::-1]  # of a selection
+        return sky
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -196,5 +203,5 @@ class Maps:
         """Where there is a fit, and the worst of its flags is of this kind."""
         status = self.data["status"].values
         is_serious = status & sum(flag.bit for flag in self.flags if not flag.is_mild) > 0
-        is_fitted = np.isfinite(self.data[self.parameters[0]].values)
+        is_fitted = np.isfinite(self.data[[*self.parameters, *self.names][0]].values)
         return ((status > 0) & ~is_serious if mild else is_serious) & is_fitted

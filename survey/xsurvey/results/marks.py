@@ -25,7 +25,7 @@ def overlay(maps: Maps) -> np.ndarray:
     stroke, diagonal = max(pitch // 10, 1), (x - y) % pitch
     radius = np.hypot(x - (pitch - 1) // 2, y - (pitch - 1) // 2)
     marks = np.zeros((*numbers.shape, 4), np.uint8)
-    area = np.count_nonzero(numbers >= 0) / maps.count
+    area = np.count_nonzero(numbers >= 0) / max(maps.count, 1)
     if maps.is_binned and area >= max(LEAST_OUTLINED**2, 1.5 * (zoom / maps.step) ** 2):
         padded = np.pad(numbers, 1, mode="edge")
         marks[(padded[2:, 1:-1] != padded[:-2, 1:-1]) | (padded[1:-1, 2:] != padded[1:-1, :-2])] = OUTLINE

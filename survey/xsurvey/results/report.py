@@ -23,7 +23,7 @@ from xsurvey.store.provenance import software_versions
 
 CREATOR = "xsurvey report"
 PAGE_BYTES = 19_500_000  # the rest of 20 MB is for saying which spectra the page holds
-MOST_ROWS, LONGEST_TEXT = 200, 2000  # of each section of the provenance
+MAX_ROWS, LONGEST_TEXT = 200, 2000  # of each section of the provenance
 
 
 def write_report(
@@ -106,7 +106,7 @@ def _rendered(result: Result, **content: Any) -> bytes:
             attrs=result.data.attrs,
             provenance=provenance,
             warnings=[str(text)[:LONGEST_TEXT] for text in result.data.attrs.get("warnings", ())],
-            most_rows=MOST_ROWS,
+            most_rows=MAX_ROWS,
             **content,
         )
         .encode(errors="replace")

@@ -13,22 +13,15 @@ from matplotlib.colors import Colormap, LogNorm, Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from xsurvey.results.maps import split_component
-from xsurvey_kernels.spectra.models.parameters import ELEMENTS
+from xsurvey.spectra.models.expression import COMPONENTS
 
 NO_DATA = "#d5d8dc"
 FEWEST_TRUSTED = 10
 CLIPPED = 0.01  # of the values at each end, so that a few wild fits do not flatten the rest
 RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "^")
 TITLES = {
-    "kT": "Temperature",
-    "abundance": "Abundance",
-    "bulk_velocity": "Bulk velocity",
-    "velocity": "Line broadening",
-    "nh": "Absorbing column",
     "n_components": "Components",
     "cstat": "C-statistic",
-    "powerlaw_norm": "Power-law norm",
-    "line_norm": "Iron line norm",
     "nucleus_nh": "Column at the nucleus",
     "barycentric": "Barycentric correction",
     "pixels": "Pixels in the bin",
@@ -60,7 +53,8 @@ def title_of(name: str) -> str:
     if name.endswith("_err"):
         return f"{title_of(name.removesuffix('_err'))} error"
     stem, component = split_component(name)
-    title = f"{stem} abundance" if stem in ELEMENTS else TITLES.get(stem, stem.replace("_", " ").capitalize())
+    titles = {each.name: each.title for kind in COMPONENTS.values() for each in kind.parameters} | TITLES
+    title = titles.get(stem) or (stem[:1].upper() + stem[1:]).replace("_", " ")
     return f"{title} {component}".strip()
 
 

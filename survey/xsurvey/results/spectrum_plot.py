@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from xsurvey.errors import XsurveyError
 from xsurvey.results.grouping import Grouped, grouped
 from xsurvey.results.maps import Maps
-from xsurvey.spectra.review.fitted_store import Review
+from xsurvey.spectra.review.fitted_store import FittedStore
 
 GROUPS = 450
 RATIOS = (3, 1)  # of the two panels' heights
@@ -18,7 +18,7 @@ DATA, MODEL, BACKGROUND = "#2b3a4a", "#e4572e", "#3f9b5f"
 def grouped_spectra(
     maps: Maps, numbers: Sequence[int], most: int, band: tuple[float, float] | None = None
 ) -> Iterator[Grouped]:
-    for edges, counts, model, background in Review(maps.result.path).spectra(numbers):
+    for edges, counts, model, background in FittedStore(maps.result.path).spectra(numbers):
         inside = (edges[:, 1] > band[0]) & (edges[:, 0] < band[1]) if band else slice(None)
         if len(edges[inside]) < 2:
             raise XsurveyError(f"--band: the fit covers {edges.min():.4g}-{edges.max():.4g} keV; choose a part of that")

@@ -19,6 +19,7 @@ StoreArgument = PathArgument | xr.Dataset
 class Result:
     path: Path
     data: xr.Dataset
+    is_selection: bool = False  # with no store behind it
 
     @property
     def kind(self) -> str:
@@ -37,6 +38,8 @@ class Result:
     def provenance(self) -> Iterator[tuple[str, str, str]]:
         """Every attribute, as its section, name and text."""
         for key, value in self.data.attrs.items():
+            if key == "model_spec":  # which the settings show more readably
+                continue
             if _is_file(value) or (isinstance(value, list) and value and isinstance(value[0], dict)):
                 yield from (("files", *leaf) for leaf in _leaves(key, value))
             elif isinstance(value, dict):

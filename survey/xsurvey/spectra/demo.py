@@ -11,10 +11,11 @@ from xsurvey.runtime.progress import Progress
 from xsurvey.runtime.runner import run_job
 from xsurvey.spectra.demo_plots import plot_against_truth
 from xsurvey.spectra.instrument.synthetic import write_response, xifu_like
+from xsurvey.spectra.models.building import fit_model
 from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.spectra.pipeline import maps_job
 from xsurvey.spectra.simulation.fakes import Fake, is_fake
-from xsurvey.spectra.simulation.simulate import spanning, write_fake
+from xsurvey.spectra.simulation.simulate import write_fake
 from xsurvey.store.output import check_replaceable, staged
 from xsurvey.store.workspace import is_run_store
 from xsurvey.store.zarr_store import open_store
@@ -53,8 +54,8 @@ def observe(folder: Path, side: int, overwrite: bool, progress: Progress) -> Non
     with staged(folder / RESPONSE, overwrite, Path.is_file) as path:
         write_response(path, xifu_like())
     truth = cluster(side)
-    settings = spanning(truth.reshape(side * side, -1), NH)
-    fake = Fake(ResponseFiles.at(folder / RESPONSE, None), settings, EXPOSURE, truth, folder / CUBE, _sky(side))
+    model = fit_model({"nh": NH}).spanning(truth.reshape(side * side, -1))
+    fake = Fake(ResponseFiles.at(folder / RESPONSE, None), model, EXPOSURE, truth, folder / CUBE, _sky(side))
     write_fake(fake, np.random.default_rng(0), overwrite, progress)
 
 

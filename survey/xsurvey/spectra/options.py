@@ -30,6 +30,10 @@ class PlasmaOptions(TypedDict, total=False):
 
 
 class ModelOptions(PlasmaOptions, total=False):
+    model: Annotated[
+        str | None,
+        _model("In XSPEC's terms, as 'TBabs*(bapec + powerlaw)'. Default: TBabs*bapec.", metavar="EXPRESSION"),
+    ]
     free: Annotated[
         Sequence[str] | str,
         _model("Also fit these, as in Si,S,Fe,nh,background_scale.", (), metavar="NAMES", typed_as=list[str]),

@@ -1,32 +1,29 @@
 """Spectra in, parameter maps out."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError, warn
+from xsurvey.errors import XsurveyError
 from xsurvey.options import PathArgument, listed, spelled_out, with_defaults
 from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.job import Device, Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
-from xsurvey.spectra.band import Band, report_flaws
+from xsurvey.spectra.band import Band
 from xsurvey.spectra.data.background import Backgrounds
-from xsurvey.spectra.data.inputs import Source
-from xsurvey.spectra.fitting.config import COVARIANCE, Fitting, checked_errors
-from xsurvey.spectra.fitting.plan import checked_total, lay_out
-from xsurvey.spectra.fitting.variables import FLAGS, KIND, map_variables
+from xsurvey.spectra.data.inputs import InputSpectra
+from xsurvey.spectra.fitting.config import FitConfig, check_options
+from xsurvey.spectra.fitting.plan import checked_total, plan_chunks
+from xsurvey.spectra.fitting.variables import FLAGS, KIND, ORIGIN, map_variables
 from xsurvey.spectra.instrument.responses import Responses
-from xsurvey.spectra.models.fit_model import FitModel
-from xsurvey.spectra.models.settings import FIT_RANGES
-from xsurvey.spectra.networks.network import NetworkFile
 from xsurvey.spectra.ogip import headers
-from xsurvey.spectra.options import MapKeywords, MapOptions, ModelOptions
+from xsurvey.spectra.options import MapKeywords, MapOptions
 from xsurvey.spectra.sky.observation import Observation, read_sky
 from xsurvey.spectra.sky.options import SkyOptions
 from xsurvey.spectra.sky.stages import Mapper
@@ -51,7 +48,7 @@ def map_spectra(
     progress: Progress = silent,
     **options: Unpack[MapKeywords],
 ) -> "xr.Dataset":
-    """Fit TBabs*bapec to every spectrum, write the Zarr store `output`, and return it.
+    """Fit TBabs*bapec, or another model, to every spectrum, write the Zarr store `output`, and return it.
 
     Parameters
     ----------
@@ -70,78 +67,68 @@ def map_spectra(
     """
     job = maps_job(inputs, output, **with_defaults(MapOptions, options))
     run_job(job, Execution.of(options), overwrite, progress)
-    return zarr_store.loaded_if_small(zarr_store.open_store(job.output))
+    return zarr_store.with_positions(zarr_store.loaded_if_small(zarr_store.open_store(job.output)))
 
 
 @spelled_out
 def maps_job(inputs: PathArgument | Sequence[PathArgument], output: PathArgument, **given: Unpack[MapOptions]) -> Job:
     """The work of `map_spectra`, not yet started."""
-    options, paths = with_defaults(MapOptions, given), listed(inputs)
-    if options["nh"] is None:
-        raise XsurveyError("--nh: is required; give the absorbing column in 1e22 cm^-2")
-    chosen: Any = with_defaults(ModelOptions, options) | {"abund": options["abund"] or "angr"}
-    checked_model = partial(FitModel.checked, **chosen, has_template=bool(options["background_template"]))
-    fit, exposure, z0 = options["fit"], options["exposure"], options["z0"]
-    errors = checked_errors(options["errors"], fit, checked_model())
-    asked_band = None if options["band"] is None else Band.checked(options["band"])
+    options, paths = with_defaults(MapOptions, given), _paths(inputs)
+    check_options(options)
 
     def stages(workspace: Workspace) -> Stages:
         if not paths:
             raise XsurveyError("no input was given; name at least one spectrum, cube or event file")
-        files, weights = [InputFile.at(path) for path in paths], NetworkFile.at(options["network"])
-        found, sky, backgrounds = (
-            Responses(options["rmf"], options["arf"]),
-            SkyOptions.checked(options),
-            Backgrounds.checked(options),
+        files, responses = [InputFile.at(path) for path in paths], Responses(options["rmf"], options["arf"])
+        sky, backgrounds = SkyOptions.checked(options), Backgrounds.checked(options)
+        sources, observation = read_sky(
+            files, sky, responses, options["exposure"], workspace.scratch, options["z0"] is not None, backgrounds
         )
-        sources, observation = read_sky(files, sky, found, exposure, workspace.scratch, z0 is not None, backgrounds)
         checked_total(sources)
-        fitted = asked_band or weights.band or _default_band(found)
-        model = _model_for(checked_model, found, fitted)
-        _check_responses(found, fitted, weights, model)
-        _check_spectra(sources, found, fitted, backgrounds)
-        mapper = observation and Mapper(observation, workspace, fitted)
-        named = (
-            [row.background for row in observation.table.rows]
-            if observation
-            else [one.stack.background for one in sources]
-        )
-        backgrounds = backgrounds.for_bins(named) if observation else backgrounds
-        used = backgrounds.record(named, fitted)
-        if observation and observation.closed:
-            used.append(observation.closed.record())
-        choices = {**fitted.record(), "exposure": exposure, **backgrounds.choices()}
-        choices |= ({} if errors == COVARIANCE else {"errors": errors}) | ({} if fit else {"fit": fit})
-        choices |= observation.record() if observation else {}
-        workspace.begin({
-            "settings": {**model.record(), **choices},
-            "inputs": [file.record() for file in files],
-            "responses": found.record(),
-            **({"backgrounds": used} if used else {}),
-            "network": weights.file.record(),
-        })  # fmt: skip
-        workspace.attributes["observation"] = _identity(files, sources, observation)
+        config = FitConfig.checked(options, sources, responses, backgrounds)
+        named, mapper = [one.stack.background for one in sources], None
+        if observation:
+            named, mapper = (
+                [row.background for row in observation.table.rows],
+                Mapper(observation, workspace, config.band),
+            )
+            config = replace(config, backgrounds=backgrounds.for_bins(named))
+        record: dict[str, Any] = config.record(options)
+        record |= {"inputs": [file.record() for file in files], "responses": responses.record()}
+        record["backgrounds"], variables = config.backgrounds.record(named, config.band), map_variables(config)
+        if observation:
+            record["settings"] |= observation.record()
+            record["backgrounds"] += [observation.closed.record()] if observation.closed else []
+        workspace.begin(record)
+        workspace.attributes["observation"] = _observed(files, sources, observation)
         if mapper:
-            sources = yield from mapper.binned(found)
+            sources = yield from mapper.binned(responses)
             mapper.observation.check_area(sources[0].stack, backgrounds)
         elif wcs := sources[0].stack.wcs:
             workspace.attributes["wcs"] = wcs
         store = mapper.group if mapper else workspace.store
-        fitting = Fitting(store, fitted, model, weights, backgrounds, errors, fit)
-        layout = lay_out(fitting, sources)
-        variables = map_variables(fitting, is_list="spectrum" in layout.sizes)
-        zarr_store.add_variables(store, variables, layout.sizes, layout.chunk)
-        device: Device = "any" if fit else "cpu"  # estimates alone take less time than reading the spectra
-        tasks = [Task(FIT_PARTITION, part, math.prod(extent(part.region)), device=device) for part in layout.partitions]
-        summary = _summary(fitted, (yield Stage("fit", tasks)))
+        plan = plan_chunks(config, store, sources)
+        zarr_store.add_variables(
+            store, variables | (ORIGIN if "spectrum" in plan.sizes else {}), plan.sizes, plan.chunk
+        )
+        device: Device = "any" if config.fit else "cpu"  # estimates alone take less time than reading the spectra
+        tasks = [Task(FIT_PARTITION, part, math.prod(extent(part.region)), device=device) for part in plan.partitions]
+        summary = _summary(config.band, (yield Stage("fit", tasks)))
         if mapper:
             summary |= yield from mapper.painted()
+        workspace.attributes["map_shape"] = summary.get("shape") or tuple(plan.sizes.values())
         return summary
 
     return Job(Path(output).expanduser(), KIND, stages)
 
 
-def _identity(files: list[InputFile], sources: list[Source], observation: Observation | None) -> dict[str, Any]:
+def _paths(inputs: Any) -> list[PathArgument]:
+    if hasattr(inputs, "data_vars") or (hasattr(inputs, "dtype") and inputs.dtype.kind in "biuf"):
+        raise XsurveyError("map_spectra reads files; give arrays of counts to fit_spectra")
+    return listed(inputs)
+
+
+def _observed(files: list[InputFile], sources: list[InputSpectra], observation: Observation | None) -> dict[str, Any]:
     if observation and observation.filtered:
         return observation.filtered.observation
     if observation and observation.events:
@@ -161,35 +148,3 @@ def _summary(band: Band, tallies: list[list[list[int]]]) -> dict[str, Any]:
         "trustworthy": int(spectra[status == 0].sum()),
         "flagged": {name: int(spectra[status & bit > 0].sum()) for name, bit in FLAGS.items()},
     }
-
-
-def _default_band(responses: Responses) -> Band:
-    lows, highs = zip(*(channels.default_band().span for channels in responses.channels.values()), strict=True)
-    return Band.checked((max(lows), min(highs)))
-
-
-def _model_for(checked_model: Callable[..., FitModel], responses: Responses, band: Band) -> FitModel:
-    sharpest = min(responses.channels.values(), key=lambda channels: channels.velocity_resolution(band))
-    resolution = sharpest.velocity_resolution(band)
-    model = checked_model(resolves_velocity=resolution < FIT_RANGES["velocity"][1])
-    if model != checked_model():
-        warn(
-            f"{sharpest.source}: blurs lines by {resolution:,.0f} km/s, so velocity is held at 0; "
-            "name it in --freeze or --free to choose for yourself"
-        )
-    return model
-
-
-def _check_responses(responses: Responses, band: Band, network: NetworkFile, model: FitModel) -> None:
-    model.envelope.check_band(band)
-    for channels in responses.channels.values():
-        network.check(channels, band, model.plasma)
-        channels.checked_in(band)
-
-
-def _check_spectra(sources: list[Source], responses: Responses, band: Band, backgrounds: Backgrounds) -> None:
-    chosen = {files: channels.in_band(band.envelope) for files, channels in responses.channels.items()}
-    for source in sources:
-        source.stack.columns(responses.channels[source.response.reference], chosen[source.response.reference])
-        backgrounds.check_correction(source.stack)
-        report_flaws(source.stack.flaws, band)

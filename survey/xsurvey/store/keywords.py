@@ -91,3 +91,8 @@ def unit_factor(unit: str | None, wanted: str, name: str) -> float:
             return float(units.Unit(spelled).to(wanted))
     except ValueError:
         raise ValueError(f"{name} is in {unit!r}, which cannot be converted to {wanted}") from None
+
+
+def plain(text: object) -> str:
+    """FITS takes only printable ASCII, so anything else is written as its escape."""
+    return str(text).encode("unicode_escape").decode()

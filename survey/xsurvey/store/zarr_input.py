@@ -9,7 +9,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError
 
-MOST_CHUNK_BYTES = 256 * 1024**2
+MAX_CHUNK_BYTES = 256 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class ZarrArray:
     def of(cls, path: Path, array: Any) -> "ZarrArray":
         if array.dtype.kind not in "iuf" or {"scale_factor", "add_offset"} & set(array.attrs):
             raise XsurveyError(f"{path}: does not hold plain, unscaled numbers; write it again without packing")
-        if _chunk_bytes(array) > MOST_CHUNK_BYTES:
-            raise XsurveyError(f"{path}: has chunks of over {MOST_CHUNK_BYTES >> 20} MB; write it with smaller ones")
+        if _chunk_bytes(array) > MAX_CHUNK_BYTES:
+            raise XsurveyError(f"{path}: has chunks of over {MAX_CHUNK_BYTES >> 20} MB; write it with smaller ones")
         return cls(path, array.shape, tuple(range(array.ndim)))
 
     def transpose(self, *axes: int) -> "ZarrArray":
@@ -35,7 +35,7 @@ class ZarrArray:
         spans = dict(zip(self.axes, index if isinstance(index, tuple) else (index,), strict=False))
         try:
             array = zarr.open_array(self.path, mode="r")
-            with zarr.config.set({"async.concurrency": min(MOST_CHUNK_BYTES // _chunk_bytes(array), 10)}):
+            with zarr.config.set({"async.concurrency": min(MAX_CHUNK_BYTES // _chunk_bytes(array), 10)}):
                 values = array[tuple(spans.get(axis, slice(None)) for axis in range(array.ndim))]
         except (ValueError, RuntimeError, OSError) as error:
             raise XsurveyError(f"{self.path}: has a damaged chunk ({error}); copy the store again") from error

@@ -32,16 +32,18 @@ class Variable:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     missing: int = 0  # what a lost chunk of integers reads as
 
+    def described(self) -> dict[str, Any]:
+        return {"long_name": self.meaning, **({"units": self.units} if self.units else {}), **self.attributes}
+
 
 def add_variables(
     path: Path, variables: Mapping[str, Variable], sizes: Mapping[str, int], chunks: tuple[int, ...]
 ) -> None:
     """Writes the arrays' metadata, and leaves alone any chunks that they already have."""
     for name, variable in variables.items():
-        attributes = {"long_name": variable.meaning} | ({"units": variable.units} if variable.units else {})
         metadata = _array_metadata(variable.dtype, variable.missing, tuple(sizes.items()), chunks)
         (path / name).mkdir(parents=True, exist_ok=True)
-        described = {**metadata, "attributes": {**attributes, **variable.attributes, NAME_STAMP: name}}
+        described = {**metadata, "attributes": {**variable.described(), NAME_STAMP: name}}
         write_whole(path / name / "zarr.json", json.dumps(described, indent=1).encode())
 
 
@@ -186,6 +188,14 @@ def open_store(path: Path, group: str | None = None) -> "xr.Dataset":
     if group is None and "xsurvey_kind" not in data.attrs:
         data.attrs = attributes_of(path)
     data.encoding["source"] = str(path.absolute())
+    return data
+
+
+def with_positions(data: "xr.Dataset") -> "xr.Dataset":
+    """With a coordinate store_DIM along each dimension, by which any selection still knows its store and its place."""
+    for dimension, size in data.sizes.items():
+        data.coords[f"store_{dimension}"] = dimension, np.arange(size, dtype=np.int32)
+        data[f"store_{dimension}"].encoding["source"] = data.encoding["source"]
     return data
 
 

@@ -1,181 +1,151 @@
-"""The C-statistic of the folded model, with its gradient and curvature."""
+"""A model folded through an instrument: its counts, and all that a minimiser needs to know of its C-statistic."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from xsurvey_kernels.spectra.likelihood.background import Background, best_level, lost_curvature
-from xsurvey_kernels.spectra.likelihood.folding import Banded, block_sums
+from xsurvey_kernels.spectra.likelihood.background import best_level
+from xsurvey_kernels.spectra.likelihood.cstat import MIN_COUNTS, LogSlopes, cstat, curvature, in_blocks
+from xsurvey_kernels.spectra.likelihood.dataset import Dataset, ExpectedCounts
+from xsurvey_kernels.spectra.likelihood.folding import Banded
 from xsurvey_kernels.spectra.likelihood.goodness import goodness
-from xsurvey_kernels.spectra.models import compose as source
-from xsurvey_kernels.spectra.models import plasma
-from xsurvey_kernels.spectra.models.compose import Emission, Extras, total_row
-from xsurvey_kernels.spectra.models.parameters import NORM, Layout
+from xsurvey_kernels.spectra.models import compose
+from xsurvey_kernels.spectra.models.coordinates import line_width
+from xsurvey_kernels.spectra.models.parameter_map import ParameterMap
+from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, REDSHIFT, VELOCITY, Role
 
-LEAST_COUNTS = 1e-10  # keeps the logarithm finite where the model underflows
-LEAST_RATE = 1e-25
+MIN_RATE = 1e-25
+SHIFT_TRUST = 3.0  # line widths
 
-
-class Spectra(NamedTuple):
-    counts: Float[Array, "spectrum channel"]
-    # Seconds, times AREASCAL and grey vignetting; 0 leaves a channel out. One column stands for all channels.
-    exposure: Float[Array, "spectrum channel_or_1"]
-    area: Float[Array, "spectrum cell"] | None = None  # over that of the model's folding
-    background: Any = None  # a `Background`
+Coords = Float[Array, "batch n"]
+Bounds = Float[Array, "batch 2 n"]
 
 
-class Likelihood(NamedTuple):
-    """Derivatives are those of cstat / 2. Where one norm scales all counts, `at` has the best inside its bounds."""
+class QuadraticModel(NamedTuple):
+    """Derivatives are those of cstat / 2. Where one norm scales all counts, `coords` has the best inside its bounds."""
 
-    at: Float[Array, "batch n"]
+    coords: Coords
     cstat: Float[Array, " batch"]
     score: Float[Array, "batch n"]  # minus the gradient
     fisher: Float[Array, "batch n n"]  # the curvature expected if the model is true
-    hessian: Float[Array, "batch n n"]  # the curvature seen
+    hessian: Float[Array, "batch n n"]  # the curvature observed
     goodness: Float[Array, " batch"]
 
 
-class Expected(NamedTuple):
-    """Counts."""
+class Objective(NamedTuple):
+    source: compose.SourceModel
+    folding: Banded  # ARF and RMF: from the source's cells to counts/s in channels
+    # With these the quadratic model has the observed Hessian and a goodness, yet folds only two vectors.
+    transposed: Banded | None = None
+    binned: Banded | None = None  # onto the channels' `block_sums`, which are fine enough for products of slopes
 
-    total: Float[Array, "batch channel"]
-    under: Any = None  # from the background, if there is one
-    measured: Any = None  # in the background's own spectrum, if it has one
+    @property
+    def parameter_map(self) -> ParameterMap:
+        return self.source.parameter_map
 
+    def count_rates(self, coords: Coords) -> Float[Array, "batch channel"]:
+        unit, spectra = jax.vmap(partial(compose.photons, self.source))(coords)
+        return jnp.maximum(self.folding(spectra), 0) * unit[:, None]
 
-class Model(NamedTuple):
-    table: plasma.PlasmaTable
-    folding: Banded  # absorption, ARF and RMF: from the table's cells to counts/s in channels
-    extras: Extras = Extras()
+    def flat_rates(self, coords: Float[Array, " n"]) -> Float[Array, " channel"]:
+        """For one photon/cm^2/s per unit ln E, behind the absorption that covers the whole model."""
+        return self.folding(compose.transmission(self.source, coords))
 
-    def emission(self, at: Float[Array, "batch n"], area: Array | None) -> Emission:
-        return jax.vmap(partial(source.emit, self.table, self.extras, self.folding.inputs))(at, area)
+    def expected_counts(self, data: Dataset, coords: Coords) -> ExpectedCounts:
+        unit, spectra = jax.vmap(partial(compose.photons, self.source))(coords)
+        rates = self.folding(spectra if data.area is None else spectra * data.area)
+        return self._with_background(data, coords, rates * data.exposure * unit[:, None])
 
-    def likelihood(self, data: Spectra, at: Float[Array, "batch n"], bounds: Float[Array, "batch 2 n"]) -> Likelihood:
-        """For Fisher scoring: the curvature is the expected one, and goodness is not measured."""
-        layout, emission = self.extras.layout, self.emission(at, data.area)
-        rates = self.folding(emission.slopes)
-        at, _, expected = _expected(layout, rates[:, total_row(layout)], emission.unit, data, at, bounds)
-        slopes = _log_slopes(layout, rates, data, expected)
-        fisher = _curvature(at.shape[1], slopes, data, expected, expected.total, expected.measured)
-        score = jnp.sum(slopes.rows * ((data.counts - expected.total) * slopes.factor)[:, None], axis=2)[
-            :, : at.shape[1]
-        ]
-        return Likelihood(at, _statistic(data, expected), score, fisher, fisher, jnp.zeros(len(at)))
+    def quadratic(self, data: Dataset, coords: Coords, bounds: Bounds) -> QuadraticModel:
+        emission = jax.vmap(partial(compose.emit, self.source))(coords, data.area)
+        row, size = self.source.total_row, coords.shape[1]
+        slopes = self.folding(emission.slopes) if self.binned is None else self.binned(emission.slopes)
+        rates = slopes[:, row] if self.binned is None else self.folding(emission.slopes[:, row])
+        coords, unit = (
+            self._best_norm(data, coords, bounds, rates) if self.solves_norm(data) else (coords, emission.unit)
+        )
+        scale = data.exposure * unit[:, None]
+        expected = self._with_background(data, coords, rates * scale)
+        statistic = cstat(data, expected)
+        if self.transposed is None or self.binned is None:  # Fisher scoring
+            rows, factor = log_slopes = self._log_slopes(slopes, data, expected)
+            fisher = curvature(log_slopes, data, expected, is_observed=False)[:, :size, :size]
+            score = jnp.sum(rows * ((data.counts - expected.total) * factor)[:, None], axis=2)[:, :size]
+            return QuadraticModel(coords, statistic, score, fisher, fisher, jnp.zeros(len(coords)))
 
+        excess = jnp.where(expected.total > MIN_COUNTS, (data.counts - expected.total) / expected.total, 0)
+        weights = self.transposed(excess * scale)
+        score, bend = jax.vmap(partial(compose.weighted_derivatives, self.source))(emission, weights)
+        if (index := self.parameter_map.background_scale) is not None and data.background:
+            score = score.at[:, index].set(jnp.sum(excess * data.background.level, axis=1))
+        data, expected = in_blocks(data, expected, self.binned.outputs)
+        curved = partial(curvature, self._log_slopes(slopes, data, expected), data, expected)
+        fisher, observed = (curved(is_observed=each)[:, :size, :size] for each in (False, True))
+        return QuadraticModel(coords, statistic, score, fisher, observed - bend, goodness(data.counts, expected.total))
 
-class ExactModel(NamedTuple):
-    """Takes every channel on its own for cstat and its gradient, yet folds only two vectors through them."""
+    def solves_norm(self, data: Dataset) -> bool:
+        return self.parameter_map.has_one_norm and data.background is None
 
-    table: plasma.PlasmaTable
-    folding: Banded
-    transposed: Banded
-    binned: Banded  # onto the channels' `block_sums`, which are fine enough for products of slopes
-    extras: Extras = Extras()
+    def trust_radii(self, point: QuadraticModel, solves_norm: bool) -> Float[Array, " n"]:
+        """How far each coordinate of one fit can move before the model is far from linear in it."""
+        structure, information = self.parameter_map, jnp.diag(point.fisher)
+        widths = dict(structure.plasmas[:, [REDSHIFT, VELOCITY]].tolist())
 
-    def expected(self, data: Spectra, at: Array, bounds: Array) -> tuple[Emission, Array, Array, Expected]:
-        layout, emission = self.extras.layout, Model(self.table, self.folding, self.extras).emission(at, data.area)
-        rates = self.folding(emission.slopes[:, total_row(layout)])
-        return emission, *_expected(layout, rates, emission.unit, data, at, bounds)
+        def radius(index: int, role: Role, trust: float | None) -> Array | float:
+            if role is Role.NORM and solves_norm:
+                return jnp.inf
+            if index in widths:
+                return SHIFT_TRUST * line_width(point.coords[widths[index]])
+            own_size = point.coords[index] if role in (Role.ABUNDANCE, Role.AMPLITUDE, Role.COLUMN) else 0
+            return own_size + (trust or 0.5 * jnp.sqrt((information[structure.norm] + 1) / (information[index] + 1e-6)))
 
-    def likelihood(self, data: Spectra, at: Float[Array, "batch n"], bounds: Float[Array, "batch 2 n"]) -> Likelihood:
-        layout, (emission, at, scale, expected) = self.extras.layout, self.expected(data, at, bounds)
-        excess = jnp.where(expected.total > LEAST_COUNTS, (data.counts - expected.total) / expected.total, 0)
-        score, bend = jax.vmap(partial(source.weighted_derivatives, layout))(emission, self.transposed(excess * scale))
-        if "background_scale" in layout:
-            score = score.at[:, layout["background_scale"]].set(jnp.sum(excess * data.background.level, axis=1))
-        cstat = _statistic(data, expected)
+        return jnp.array([radius(n, each.role, each.trust) for n, each in enumerate(structure.parameters)])
 
-        data, expected = _in_blocks(data, expected, self.binned.outputs)
-        slopes = _log_slopes(layout, self.binned(emission.slopes), data, expected)
-        fisher = _curvature(at.shape[1], slopes, data, expected, expected.total, expected.measured)
-        seen = _curvature(at.shape[1], slopes, data, expected, data.counts, data.background and data.background.level)
-        return Likelihood(at, cstat, score, fisher, seen - bend, goodness(data.counts, expected.total))
+    def kinks(self) -> dict[int, Float[Array, " node"]]:
+        """By coordinate, the nodes of its table, at which the slope jumps."""
+        return {
+            term.slots[own]: nodes
+            for term in self.parameter_map.expression.terms
+            if term.component.derivatives
+            for own, nodes in term.component.derivatives.kinks(self.source.tables[term.number]).items()
+        }
 
+    def tolerance_factor(self, point: QuadraticModel) -> Array | float:
+        """A lone plasma's strong lines make cstat so quadratic that a last, unchecked step may be a long one."""
+        if not self.parameter_map.is_one_plasma:
+            return 1.0
+        abundance = self.parameter_map.plasmas[0, ABUNDANCE]
+        return jnp.clip(point.coords[abundance] ** 2 * point.fisher[abundance, abundance] / 10, 1, 400)
 
-@jax.jit
-def count_rates(model: Model, at: Float[Array, "batch 5"]) -> Float[Array, "batch channel"]:
-    """Of one plasma."""
-    mixtures = jax.vmap(partial(plasma.mixture, model.table, model.folding.inputs))(at)
-    spectrum = jax.vmap(partial(plasma.spectra, along=slice(NORM, NORM + 1)))(mixtures)[:, 0]
-    return jnp.maximum(model.folding(spectrum), 0) * jnp.exp(at[:, NORM, None])
+    def _best_norm(self, data: Dataset, coords: Coords, bounds: Bounds, rates: Array) -> tuple[Coords, Array]:
+        norm, total = self.parameter_map.norm, jnp.maximum(jnp.sum(rates * data.exposure, axis=1), MIN_RATE)
+        log_norm = jnp.clip(jnp.log(data.counts.sum(axis=1) / total), bounds[:, 0, norm], bounds[:, 1, norm])
+        return coords.at[:, norm].set(log_norm), jnp.exp(log_norm)
 
+    def _with_background(self, data: Dataset, coords: Coords, counts: Array) -> ExpectedCounts:
+        counts, background, index = (
+            jnp.maximum(counts, MIN_COUNTS),
+            data.background,
+            self.parameter_map.background_scale,
+        )
+        if background is None:
+            return ExpectedCounts(counts)
+        if background.scale is None:
+            template = background.level if index is None else background.level * coords[:, index, None]
+            return ExpectedCounts(counts + template, template)
+        level = best_level(background, data.counts, counts)
+        return ExpectedCounts(counts + level * background.scale, level * background.scale, level)
 
-def _expected(
-    layout: Layout, rates: Array, unit: Array, data: Spectra, at: Array, bounds: Array
-) -> tuple[Array, Array, Expected]:
-    """The point, what turns `rates` into counts, and the counts."""
-    if layout.has_one_norm and data.background is None:
-        total = jnp.maximum(jnp.sum(rates * data.exposure, axis=1), LEAST_RATE)
-        log_norm = jnp.clip(jnp.log(data.counts.sum(axis=1) / total), bounds[:, 0, NORM], bounds[:, 1, NORM])
-        at, unit = at.at[:, NORM].set(log_norm), jnp.exp(log_norm)
-    scale = data.exposure * unit[:, None]
-    counts = jnp.maximum(rates * scale, LEAST_COUNTS)
-    if data.background is None:
-        return at, scale, Expected(counts)
-    if data.background.scale is None:
-        under = data.background.level * (at[:, layout["background_scale"], None] if "background_scale" in layout else 1)
-        return at, scale, Expected(counts + under, under)
-    level = best_level(data.background, data.counts, counts)
-    return at, scale, Expected(counts + level * data.background.scale, level * data.background.scale, level)
-
-
-def _in_blocks(data: Spectra, expected: Expected, blocks: int) -> tuple[Spectra, Expected]:
-    background, summed = data.background, partial(block_sums, blocks=blocks)
-    if background is not None:
-        size = data.counts.shape[1]
-        firsts = jnp.minimum(jnp.arange(blocks) * -(-size // blocks), size - 1)
-        background = Background(summed(background.level), None, regrouped(background.group, firsts))
-    return Spectra(summed(data.counts), data.exposure, None, background), jax.tree.map(summed, expected)
-
-
-def regrouped(group: Array | None, channels: Array) -> Array | None:
-    """Group numbers for bins that each follow one of the channels."""
-    if group is None:
-        return None
-    picked = group[:, channels]
-    return jnp.cumsum(jnp.diff(picked, axis=1, prepend=picked[:, :1]) > 0, axis=1)
-
-
-class _LogSlopes(NamedTuple):
-    """Those of ln(counts) are the product of these two, which is never formed: XLA would do it slowly."""
-
-    rows: Float[Array, "batch row bin"]  # a last row beyond the coordinates is sliced from the results
-    factor: Float[Array, "batch bin"]
-
-
-def _log_slopes(layout: Layout, rates: Array, data: Spectra, expected: Expected) -> _LogSlopes:
-    rate, total = rates[:, total_row(layout)], jnp.maximum(expected.total, LEAST_COUNTS)
-    factor = jnp.where(rate > 1e-14, 1 / rate, 0)  # its square must fit in float32
-    if expected.under is not None:
-        factor *= 1 - expected.under / total
-    if "background_scale" in layout:
-        rows = (rates * factor[:, None]).at[:, layout["background_scale"]].set(data.background.level / total)
-        return _LogSlopes(rows, jnp.ones_like(factor))
-    return _LogSlopes(rates, factor)
-
-
-def _curvature(size: int, slopes: _LogSlopes, data: Spectra, expected: Expected, counts: Array, measured: Any) -> Array:
-    rows, factor = slopes
-    gram = jnp.einsum("bic,bjc->bij", rows * (counts * factor**2)[:, None], rows, precision="highest")
-    if expected.measured is not None:
-        share = expected.under / jnp.maximum(expected.total, LEAST_COUNTS)
-        coupling = rows * (factor * counts * share)[:, None]
-        gram -= lost_curvature(data.background.group, coupling, measured + counts * share**2)
-    return gram[:, :size, :size]
-
-
-def _statistic(data: Spectra, expected: Expected) -> Float[Array, " batch"]:
-    cstat = _cstat(data.counts, expected.total)
-    return cstat if expected.measured is None else cstat + _cstat(data.background.level, expected.measured)
-
-
-def _cstat(counts: Array, expected: Array) -> Float[Array, " batch"]:
-    # Where m - d + d ln(d/m) would cancel in float32, at high counts, its series takes over.
-    excess = (counts - expected) / (counts + expected)
-    series = (counts - expected) * excess + 2 * counts * excess**3 * (1 / 3 + excess**2 / 5)
-    direct = expected - counts + counts * jnp.log(jnp.maximum(counts, LEAST_COUNTS) / expected)
-    return 2 * jnp.sum(jnp.where(jnp.abs(excess) < 0.05, series, direct), axis=1)
+    def _log_slopes(self, slopes: Array, data: Dataset, expected: ExpectedCounts) -> LogSlopes:
+        rate, total = slopes[:, self.source.total_row], jnp.maximum(expected.total, MIN_COUNTS)
+        factor = jnp.where(rate > 1e-14, 1 / rate, 0)  # its square must fit in float32
+        if expected.background is not None:
+            factor *= 1 - expected.background / total
+        if (index := self.parameter_map.background_scale) is None or data.background is None:
+            return LogSlopes(slopes, factor)
+        return LogSlopes(
+            (slopes * factor[:, None]).at[:, index].set(data.background.level / total), jnp.ones_like(factor)
+        )

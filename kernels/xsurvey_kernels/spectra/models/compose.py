@@ -1,29 +1,36 @@
-"""The photons from the sky, and their derivatives: plasmas and a nucleus, behind absorption."""
+"""The photons from the sky and their derivatives: components joined by the sum and product rules."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
-from xsurvey_kernels.spectra.models import plasma
-from xsurvey_kernels.spectra.models.parameters import NORM, NUCLEUS, Layout
+from xsurvey_kernels.spectra.models.coordinates import value_of
+from xsurvey_kernels.spectra.models.parameter_map import Group, Node, ParameterMap, Term, is_additive
+from xsurvey_kernels.spectra.models.parameters import NORM, Role
+
+MIN_EXPECTED_TRANSMISSION = 1e-4  # of an absorber that is fitted, and so may prove far thinner than at its start
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Extras:
-    """What a model with more than five parameters needs on its table's grid."""
+class SourceModel:
+    """A model on one grid of cells."""
 
-    layout: Layout = field(default=Layout(), metadata={"static": True})
-    # Arrays by cell, or None where the layout has no use for them.
-    depth: Any = None  # optical, for a column of 1e22 cm^-2
-    log_energy: Any = None
-    nucleus_depth: Any = None
-    iron_line: Any = None  # of one photon/cm^2/s
-    folded_nh: Any = None  # the column that the folding already holds
+    parameter_map: ParameterMap = field(metadata={"static": True})
+    cells: int = field(metadata={"static": True})
+    tables: tuple[PyTree, ...]  # of each term
+    constants: Float[Array, " constant"]
+    velocity_floor: Float[Array, ""]
+
+    @property
+    def total_row(self) -> int:
+        """The row of `Emission.slopes` that is the spectrum itself."""
+        return self.parameter_map.norm if self.parameter_map.has_one_norm else len(self.parameter_map.parameters)
 
 
 class Emission(NamedTuple):
@@ -31,63 +38,114 @@ class Emission(NamedTuple):
 
     unit: Float[Array, ""]
     slopes: Float[Array, "row cell"]  # along each coordinate; with several norms, then the spectrum itself
-    mixtures: list[plasma.Mixture]
-    shares: list[Array | float]  # of each plasma
-    through: Float[Array, " cell"] | None
+    curved: dict[int, tuple[PyTree, Array]]  # by term with derivatives of its own: its state, and the factor on it
 
 
-def total_row(layout: Layout) -> int:
-    return NORM if layout.has_one_norm else len(layout.names)
+class _Part(NamedTuple):
+    value: Array
+    slopes: list[tuple[tuple[int, ...], Array]]  # coordinates, and a row along each
+    curved: dict[int, tuple[PyTree, Array]]
+
+    def times(self, factor: Array) -> "_Part":
+        slopes = [(slots, rows * jnp.atleast_2d(factor)) for slots, rows in self.slopes]
+        return _Part(self.value * factor, slopes, {n: (state, by * factor) for n, (state, by) in self.curved.items()})
 
 
-def emit(table: plasma.PlasmaTable, extras: Extras, cells: int, at: Array, area: Array | None) -> Emission:
-    """`area` is the spectrum's effective area over the folding's."""
-    layout = extras.layout
-    mixtures = [plasma.mixture(table, cells, at[own]) for own in layout.plasmas]
-    norms = jnp.exp(at[layout.plasmas[:, NORM]])
-    unit = norms.sum() + (at[layout["powerlaw_norm"]] if "powerlaw_norm" in layout else 0)
-    shares: list[Array | float] = [1.0] if layout.has_one_norm else list(norms / unit)
-    if len(layout.names) == layout.plasmas.shape[1]:
-        slopes = plasma.spectra(mixtures[0])
-    else:
-        slopes = _joined(
-            extras, at, unit, [share * plasma.spectra(mix) for share, mix in zip(shares, mixtures, strict=True)]
+@dataclass(frozen=True)
+class _Point:
+    source: SourceModel
+    coords: Float[Array, " n"]
+    has_slopes: bool
+
+    @property
+    def unit(self) -> Array:
+        norms = self.source.parameter_map.with_role(Role.NORM, Role.AMPLITUDE)
+        return sum(self.value(slot) for slot in norms if slot != self.source.parameter_map.background_scale)  # type: ignore[return-value]
+
+    def value(self, slot: int, coordinate: Array | None = None) -> Array:
+        parameters = self.source.parameter_map.parameters
+        if slot >= len(parameters):
+            return self.source.constants[slot - len(parameters)]
+        coordinate = self.coords[slot] if coordinate is None else coordinate
+        return value_of(parameters[slot].role, coordinate, self.source.velocity_floor)
+
+    def part(self, node: Node) -> _Part:
+        if isinstance(node, Term):
+            return self._by_hand(node) if node.component.derivatives else self._by_autodiff(node)
+        parts = [self.part(part) for part in node.parts]
+        values = [part.value for part in parts]
+        if not node.is_sum:
+            parts = [part.times(math.prod(values[:n] + values[n + 1 :])) for n, part in enumerate(parts)]  # type: ignore[arg-type]
+        return _Part(
+            sum(values) if node.is_sum else parts[0].value,  # type: ignore[arg-type]
+            [block for part in parts for block in part.slopes],
+            {number: curved for part in parts for number, curved in part.curved.items()},
         )
-    if "nh" in layout:
-        absorbed = jnp.exp(jnp.minimum((extras.folded_nh - at[layout["nh"]]) * extras.depth, 40))
-        area = absorbed if area is None else area * absorbed
-    return Emission(unit, slopes if area is None else slopes * area[None], mixtures, shares, area)
+
+    def _by_hand(self, term: Term) -> _Part:
+        own = term.component.derivatives
+        state = own.mixture(self.source.tables[term.number], self.source.cells, self.coords[np.array(term.slots)])
+        if self.has_slopes:
+            rows = own.spectra(state)
+            part = _Part(rows[NORM], [(term.slots, rows)], {term.number: (state, jnp.ones(()))})
+        else:
+            part = _Part(own.spectra(state, slice(NORM, NORM + 1))[0], [], {})
+        return part if self.source.parameter_map.has_one_norm else part.times(self.value(term.slots[NORM]) / self.unit)
+
+    def _by_autodiff(self, term: Term) -> _Part:
+        def flux(moved: int | None = None, coordinate: Array | None = None) -> Array:
+            values = [self.value(slot, coordinate if slot == moved else None) for slot in term.slots]
+            norm = values.pop() / self.unit if term.component.is_additive else 1
+            return norm * jnp.broadcast_to(term.component.flux(tables, *values), self.source.cells)
+
+        def slope(slot: int) -> Any:
+            return jax.jvp(lambda moved: flux(slot, moved), (self.coords[slot],), (jnp.ones(()),))[1][None]
+
+        tables = self.source.tables[term.number]
+        free = sorted(slot for slot in set(term.slots) if slot < len(self.coords) and self.has_slopes)
+        return _Part(flux(), [((slot,), slope(slot)) for slot in free], {})
 
 
-def _joined(extras: Extras, at: Array, unit: Array, plasmas: list[Array]) -> Float[Array, "row cell"]:
-    layout, total = extras.layout, sum(slopes[NORM] for slopes in plasmas)
-    rows = {name: jnp.zeros_like(total) for name in layout.names}
-    for own, slopes in zip(layout.plasmas, plasmas, strict=True):
-        for coordinate, slope in zip(own, slopes, strict=True):
-            rows[layout.names[coordinate]] += slope
-    if "powerlaw_norm" in layout:
-        index, norm, line_norm, column = (at[layout[name]] for name in NUCLEUS)
-        shape = jnp.exp((1 - index) * extras.log_energy - column * extras.nucleus_depth) / unit
-        line = extras.iron_line / unit
-        by_name = (-extras.log_energy * norm * shape, shape, line, -extras.nucleus_depth * norm * shape)
-        rows.update(zip(NUCLEUS, by_name, strict=True))
-        total += norm * shape + line_norm * line
-    if "nh" in layout:
-        rows["nh"] = -total * extras.depth
-    return jnp.stack([*rows.values()] if layout.has_one_norm else [*rows.values(), total])
+def photons(source: SourceModel, coords: Float[Array, " n"]) -> tuple[Float[Array, ""], Float[Array, " cell"]]:
+    """A unit, and the spectrum in that unit."""
+    point = _Point(source, coords, has_slopes=False)
+    return point.unit, point.part(source.parameter_map.expression).value
 
 
-def weighted_derivatives(layout: Layout, emission: Emission, weights: Float[Array, " cell"]) -> tuple[Array, Array]:
+def transmission(source: SourceModel, coords: Float[Array, " n"]) -> Float[Array, " cell"]:
+    """The product of the factors that cover the whole model."""
+    point, through, whole = _Point(source, coords, False), jnp.ones(source.cells), source.parameter_map.expression
+    for factor in whole.parts if isinstance(whole, Group) else ():
+        if not is_additive(factor):
+            is_fitted = any(slot < len(coords) for term in factor.terms for slot in term.slots)
+            through *= jnp.maximum(point.part(factor).value, MIN_EXPECTED_TRANSMISSION if is_fitted else 0)
+    return through
+
+
+def emit(source: SourceModel, coords: Float[Array, " n"], area: Float[Array, " cell"] | None) -> Emission:
+    """`area` is the spectrum's effective area over the folding's."""
+    point = _Point(source, coords, has_slopes=True)
+    whole = point.part(source.parameter_map.expression)
+    whole = whole if area is None else whole.times(area)
+    if [slots for slots, _ in whole.slopes] == [tuple(range(len(coords)))]:  # already in order, so not copied
+        return Emission(point.unit, whole.slopes[0][1], whole.curved)
+    rows = [jnp.zeros(source.cells)] * len(coords)
+    for slots, block in whole.slopes:
+        for slot, row in zip(slots, block, strict=True):
+            rows[slot] += row
+    return Emission(point.unit, jnp.stack([*rows, whole.value][: max(source.total_row + 1, len(rows))]), whole.curved)
+
+
+def weighted_derivatives(
+    source: SourceModel, emission: Emission, weights: Float[Array, " cell"]
+) -> tuple[Array, Array]:
     """Gradient and Hessian of the spectrum's weighted sum.
 
-    Only the plasmas' own second derivatives count: the rest are smooth, so residuals all but cancel in them.
+    Only components with derivatives of their own enter the Hessian: residuals all but cancel in smooth ones.
     """
-    size, inner = len(layout.names), weights if emission.through is None else weights * emission.through
-    gradient, hessian = jnp.zeros(size), jnp.zeros((size, size))
-    for own, share, mix in zip(layout.plasmas, emission.shares, emission.mixtures, strict=True):
-        slope, bend = plasma.weighted_derivatives(mix, inner)
-        if len(own) == size:
-            return slope, bend
-        gradient, hessian = gradient.at[own].add(share * slope), hessian.at[np.ix_(own, own)].add(share * bend)
-    others = np.setdiff1d(np.arange(size), layout.plasmas)
-    return gradient.at[others].set(jnp.sum(emission.slopes[others] * weights[None], axis=1)), hessian
+    size, terms = len(source.parameter_map.parameters), source.parameter_map.expression.terms
+    hessian = jnp.zeros((size, size))
+    for number, (state, factor) in emission.curved.items():
+        own = terms[number].component.derivatives.weighted_hessian(state, weights * factor)
+        hessian = hessian.at[np.ix_(terms[number].slots, terms[number].slots)].add(own)
+    return jnp.matmul(emission.slopes, weights, precision="highest")[:size], hessian

@@ -2,7 +2,7 @@
 
 On that grid a redshift is a shift. Emission is linear in abundance and, as in XSPEC, in kT between
 nodes, and it is smooth in the line width. So a spectrum is a weighted sum of a few table rows, shifted.
-A plasma's coordinates are the five of `parameters`, and then any elements that the table keeps apart.
+A plasma's coordinates are those of `NAMES`, and then any elements that the table keeps apart.
 """
 
 from typing import NamedTuple
@@ -30,8 +30,9 @@ class PlasmaTable(NamedTuple):
     zero_shift: Int[Array, ""]  # the rest cell that lies at the first observed cell when z = 0
 
 
-def temperature_interval(table: PlasmaTable, log_kt: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
-    return jnp.searchsorted(jnp.log(table.temperatures[1:-1]), log_kt, "right", method="compare_all")
+def kinks(table: PlasmaTable) -> dict[int, Float[Array, " kT"]]:
+    """By coordinate, the nodes at which the slope jumps."""
+    return {KT: jnp.log(table.temperatures)}
 
 
 class Mixture(NamedTuple):
@@ -53,10 +54,10 @@ def _weights(polynomials: np.ndarray, fraction: Float[Array, ""], step: Float[Ar
     return total / jnp.array([[1.0], [step], [step * step]])
 
 
-def mixture(table: PlasmaTable, cells: int, at: Float[Array, " n"]) -> Mixture:
-    log_kt, abundance, shift, width, _, *elements = at
+def mixture(table: PlasmaTable, cells: int, coords: Float[Array, " n"]) -> Mixture:
+    log_kt, abundance, shift, width, _, *elements = coords
     components = 2 + len(elements)
-    node = temperature_interval(table, log_kt)
+    node = jnp.searchsorted(kinks(table)[KT][1:-1], log_kt, "right", method="compare_all")
     kt, (below, above) = jnp.exp(log_kt), lax.dynamic_slice(table.temperatures, (node,), (2,))
 
     position = (width - table.first_width) / table.width_step
@@ -101,12 +102,10 @@ def spectra(mix: Mixture, along: slice = slice(None)) -> Float[Array, "derivativ
     return _filtered(mixed, mix.by_shift[orders[:, REDSHIFT]])
 
 
-def weighted_derivatives(mix: Mixture, weights: Float[Array, " cell"]) -> tuple[Array, Array]:
-    """Gradient and Hessian of the spectrum's weighted sum, without forming the spectra behind them."""
+def weighted_hessian(mix: Mixture, weights: Float[Array, " cell"]) -> Float[Array, "n n"]:
+    """Of the spectrum's weighted sum, without forming the spectra behind it."""
     moved = _filtered(jnp.pad(weights, SHIFT_TAPS - 1)[None], mix.by_shift[:, ::-1])
     sums = jnp.einsum("rc,dc->rd", mix.rows, moved, precision="highest")
     slopes = _slopes(mix)
-    size = len(slopes)
-    orders = np.concatenate([slopes, (slopes[:, None] + slopes).reshape(-1, size)])
-    derivatives = jnp.sum(_row_weights(mix, orders).T * sums[:, orders[:, REDSHIFT]], axis=0)
-    return derivatives[:size], derivatives[size:].reshape(size, size)
+    orders = (slopes[:, None] + slopes).reshape(-1, len(slopes))
+    return jnp.sum(_row_weights(mix, orders).T * sums[:, orders[:, REDSHIFT]], axis=0).reshape(slopes.shape)

@@ -74,8 +74,8 @@ class Cnn(Regressor):
         self.lines = nnx.Linear(self.rest_cells, width // 2, kernel_init=nnx.initializers.normal(1e-3), rngs=rngs)
         self.classes = nnx.Linear(width, classes, kernel_init=nnx.initializers.zeros, rngs=rngs) if classes else None
 
-    def lag_of(self, at: Float[Array, "batch 5"]) -> Float[Array, " batch"]:
-        return at[:, REDSHIFT] / self.step - self.first_lag
+    def lag_of(self, coords: Float[Array, "batch 5"]) -> Float[Array, " batch"]:
+        return coords[:, REDSHIFT] / self.step - self.first_lag
 
     def __call__(self, spectra: Gridded) -> Estimate:
         logits = self.matcher(spectra)

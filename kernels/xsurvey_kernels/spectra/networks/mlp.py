@@ -17,7 +17,7 @@ class Scaling(nnx.Variable):
 
 
 class Estimate(NamedTuple):
-    at: Float[Array, "batch 5"]  # coordinates, with `VELOCITY_FLOOR`
+    coords: Float[Array, "batch 5"]  # with `VELOCITY_FLOOR`
     error: Float[Array, "batch 5"]  # that 68% of estimates lie within; NaN from a network that cannot say
     shifts: Float[Array, "batch lag"] | None = None  # logits of the redshifts tried
     components: Float[Array, "batch 3"] | None = None  # logits of one, two and three temperatures
@@ -71,10 +71,10 @@ class Regressor(nnx.Module):
         return hidden
 
     def estimate(self, hidden: Array, spectra: Gridded, centre: Array, spread: Array) -> Estimate:
-        at = (self.last(hidden) * spread + centre).at[:, NORM].add(jnp.log(mean_flux(spectra)))
+        coords = (self.last(hidden) * spread + centre).at[:, NORM].add(jnp.log(mean_flux(spectra)))
         if self.errors is None:
-            return Estimate(at, jnp.full_like(at, jnp.nan))
-        return Estimate(at, spread * jnp.exp(jnp.clip(self.errors(hidden), -12, 6)))
+            return Estimate(coords, jnp.full_like(coords, jnp.nan))
+        return Estimate(coords, spread * jnp.exp(jnp.clip(self.errors(hidden), -12, 6)))
 
 
 class Mlp(Regressor):

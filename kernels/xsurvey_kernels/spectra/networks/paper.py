@@ -10,7 +10,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from xsurvey_kernels.spectra.baseline import Gridded
-from xsurvey_kernels.spectra.models.parameters import KT, NAMES, NORM, to_coordinates
+from xsurvey_kernels.spectra.models.coordinates import to_coordinates
+from xsurvey_kernels.spectra.models.parameters import KT, NAMES, NORM
 from xsurvey_kernels.spectra.networks.mlp import VELOCITY_FLOOR, Estimate, Scaling
 
 INPUT_SCALE = 1e-5
@@ -59,11 +60,11 @@ class PaperMlp(nnx.Module):
     def __call__(self, spectra: Gridded) -> Estimate:
         units = Units(self.area[...], self.bounds[...])
         values = units.values(self.outputs(units.inputs(spectra), len(self.layers)))
-        at = to_coordinates(values.at[:, KT].max(1e-3), VELOCITY_FLOOR)
-        return Estimate(at, jnp.full_like(at, jnp.nan))
+        coords = to_coordinates(values.at[:, KT].max(1e-3), VELOCITY_FLOOR)
+        return Estimate(coords, jnp.full_like(coords, jnp.nan))
 
 
-class Dataset(NamedTuple):
+class TrainingSet(NamedTuple):
     inputs: Float[Array, "spectrum cell"]
     targets: Float[Array, "spectrum 5"]
     estimated: Bool[Array, "5"]
@@ -79,7 +80,7 @@ class Run(NamedTuple):
 class Epochs:
     """A `Training` of each depth in each trial, side by side. A trial has its own split and order of the data."""
 
-    def __init__(self, data: Dataset, units: Units, width: int, depths: list[int], trials: list[int], seed: int):
+    def __init__(self, data: TrainingSet, units: Units, width: int, depths: list[int], trials: list[int], seed: int):
         def blank(key: Array) -> PaperMlp:
             return PaperMlp(data.inputs.shape[1], width, max(depths), rngs=nnx.Rngs(key))
 
@@ -98,11 +99,11 @@ class Epochs:
     def _outputs(self, weights: PyTree, depth: Array, inputs: Array) -> Array:
         return nnx.merge(self._graph, weights, *self._scaling).outputs(inputs, depth)
 
-    def _loss(self, weights: PyTree, depth: Array, data: Dataset, rows: Array) -> Array:
+    def _loss(self, weights: PyTree, depth: Array, data: TrainingSet, rows: Array) -> Array:
         squares = (self._outputs(weights, depth, data.inputs[rows]) - data.targets[rows]) ** 2
         return jnp.mean(squares, where=data.estimated[None])
 
-    def _epoch(self, run: Run, depth: Array, key: Array, data: Dataset, index: Array) -> Run:
+    def _epoch(self, run: Run, depth: Array, key: Array, data: TrainingSet, index: Array) -> Run:
         def step(last: tuple[PyTree, PyTree], rows: Array) -> tuple[tuple[PyTree, PyTree], None]:
             updates, moments = ADAM.update(jax.grad(self._loss)(last[0], depth, data, rows), last[1])
             return (optax.apply_updates(last[0], updates), moments), None
@@ -117,7 +118,7 @@ class Epochs:
         best = jax.tree.map(lambda new, old: jnp.where(loss < run.best_loss, new, old), weights, run.best_weights)
         return Run(weights, moments, best, jnp.minimum(loss, run.best_loss))
 
-    def _epochs(self, state: Run, data: Dataset, start: int, stop: int) -> Run:
+    def _epochs(self, state: Run, data: TrainingSet, start: int, stop: int) -> Run:
         epoch = jax.vmap(jax.vmap(self._epoch, (0, 0, None, None, None)), (0, None, 0, None, None))
         return lax.fori_loop(start, stop, lambda index, runs: epoch(runs, self._depths, self._keys, data, index), state)
 

@@ -1,7 +1,6 @@
 """Random spectra for training, made on the device."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,8 +9,9 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from xsurvey_kernels.spectra.baseline import Gridded
-from xsurvey_kernels.spectra.likelihood.objective import Model, count_rates
-from xsurvey_kernels.spectra.models.parameters import NAMES, NORM, to_coordinates
+from xsurvey_kernels.spectra.likelihood.objective import Objective
+from xsurvey_kernels.spectra.models.coordinates import to_coordinates
+from xsurvey_kernels.spectra.models.parameters import NAMES, NORM
 from xsurvey_kernels.spectra.networks.mlp import VELOCITY_FLOOR
 
 CPU_PART = 16  # the most spectra whose table rows stay in a CPU's cache
@@ -24,16 +24,16 @@ class Examples(NamedTuple):
 
 
 # From a random key. A `jax.tree_util.Partial`, so that its tables are arguments of a kernel and not constants in it.
-Source = Callable[[Array], Examples]
+ExampleSampler = Callable[[Array], Examples]
 
 
 class Simulator(NamedTuple):
-    model: Model  # onto a network's cells
+    objective: Objective  # of one plasma, onto a network's cells
     area: Float[Array, " cell"]  # as `Gridded.area`, for one second
     velocity_floor: float
 
     def rates(self, values: Float[Array, "batch 5"]) -> Float[Array, "batch cell"]:
-        return _in_parts(partial(count_rates, self.model), to_coordinates(values, self.velocity_floor))
+        return _in_parts(self.objective.count_rates, to_coordinates(values, self.velocity_floor))
 
 
 def _in_parts(function: Callable[..., PyTree], *arrays: Array) -> PyTree:
@@ -49,9 +49,9 @@ def rates_and_information(
 ) -> tuple[Float[Array, "batch cell"], Float[Array, "batch 5 5"]]:
     """The information is Fisher's, on the coordinates."""
 
-    def part(at: Array, seconds: Array) -> tuple[Array, Array]:
+    def part(coords: Array, seconds: Array) -> tuple[Array, Array]:
         # Spectra do not depend on each other's parameters, so one shift serves them all.
-        slopes = jax.jacfwd(lambda shift: count_rates(simulator.model, at + shift[None]))(jnp.zeros(len(NAMES)))
+        slopes = jax.jacfwd(lambda shift: simulator.objective.count_rates(coords + shift[None]))(jnp.zeros(len(NAMES)))
         rates = slopes[..., NORM]
         relative = slopes / jnp.maximum(rates, 1e-30)[..., None]
         return rates, jnp.einsum("bci,bcj->bij", relative * (rates * seconds)[..., None], relative, precision="highest")

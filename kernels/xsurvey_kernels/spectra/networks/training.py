@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from xsurvey_kernels.spectra.networks.cnn import Cnn
 from xsurvey_kernels.spectra.networks.mlp import Mlp
-from xsurvey_kernels.spectra.networks.simulation import Examples, Source
+from xsurvey_kernels.spectra.networks.simulation import Examples, ExampleSampler
 
 ADAM_RATE, MUON_RATE, DECAY = 2e-3, 1e-2, 1e-2
 COVERAGE = 0.6827
@@ -32,7 +32,7 @@ class Training(Protocol):
 def loss(network: Mlp | Cnn, examples: Examples) -> Float[Array, ""]:
     estimate, spread = network(examples.spectra), network.spread[...][None]
     estimated = spread > 0
-    miss, error = jnp.where(estimated, estimate.at - examples.truth, 0), jnp.where(estimated, estimate.error, 1)
+    miss, error = jnp.where(estimated, estimate.coords - examples.truth, 0), jnp.where(estimated, estimate.error, 1)
     # Misses count in units of the error that the network expects, so bright spectra are held to their
     # precision. The weight gives half of that back, in the logarithm, to the faint ones.
     sigma = lax.stop_gradient(error)
@@ -71,21 +71,23 @@ def _optimiser(steps: int) -> optax.GradientTransformation:
 class Streaming:
     """A `Training` in which no spectrum is seen twice."""
 
-    def __init__(self, network: Mlp | Cnn, source: Source, estimated: Bool[Array, "5"], steps: int, seed: int) -> None:
+    def __init__(
+        self, network: Mlp | Cnn, source: ExampleSampler, estimated: Bool[Array, "5"], steps: int, seed: int
+    ) -> None:
         key, optimiser = jax.random.key(seed), _optimiser(steps)
         first = jax.jit(lambda source: source(jax.random.fold_in(key, steps)))(source)
         network.scale_to(first.spectra, first.truth, estimated)
         self._graph, weights, *self._scaling = nnx.split(network, nnx.Param, ...)
         self._source, self.state = source, (weights, jax.jit(optimiser.init)(weights))
 
-        def step(source: Source, index: Array, weights: PyTree, moments: PyTree) -> tuple[PyTree, Array]:
+        def step(source: ExampleSampler, index: Array, weights: PyTree, moments: PyTree) -> tuple[PyTree, Array]:
             examples = source(jax.random.fold_in(key, index))
             value, slopes = jax.value_and_grad(lambda weights: loss(self._merged(weights), examples))(weights)
             updates, moments = optimiser.update(slopes, moments, weights)
             return (optax.apply_updates(weights, updates), moments), value
 
         @jax.jit
-        def advance(source: Source, state: PyTree, start: int, stop: int) -> tuple[PyTree, Array]:
+        def advance(source: ExampleSampler, state: PyTree, start: int, stop: int) -> tuple[PyTree, Array]:
             return lax.fori_loop(start, stop, lambda index, last: step(source, index, *last[0]), (state, 0.0))
 
         self._advance = advance

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xsurvey_kernels.spectra.models.parameters import coordinate_covariance
-from xsurvey_kernels.spectra.search.batch import Batch, Found, Problem, fit_rows, refit
+from xsurvey_kernels.spectra.inference.covariance import coordinate_covariance
+from xsurvey_kernels.spectra.models.parameters import Role
+from xsurvey_kernels.spectra.search.space import Candidates, Search
 
 ROUNDS = 12
 CLOSE = 0.1  # in the logarithm of the rise; one more, unchecked correction follows
@@ -17,38 +18,36 @@ class Intervals(NamedTuple):
     found_lower: np.ndarray  # the fit was no minimum
 
 
-def profile(problem: Problem, batch: Batch, best: Found, wanted: np.ndarray) -> Intervals:
+def profile(search: Search, best: Candidates, wanted: np.ndarray) -> Intervals:
     """Both ends for each `wanted` (fit, coordinate), all searched at once. An interval may end at a bound."""
     ends, found_lower = np.full((len(wanted), 2, wanted.shape[1]), np.nan), np.zeros(len(wanted), bool)
     if not len(some := np.flatnonzero(wanted.any(axis=1))):
         return Intervals(ends, found_lower)
-    exact = len(problem.restarts) == 1  # as for the covariance, a stepped response is smoothed
-    centre = refit(problem, batch, best(some), exact, tolerance=1e-3)
+    centre = search.refit(best.take(some), exact=_is_exact(search), tolerance=1e-3)
     fit, side, coordinate = np.nonzero(wanted[some, None] & np.ones((2, 1), bool))
-    sign, bound = 2.0 * side - 1, np.asarray(problem.bounds)[side, coordinate]
-    room = np.abs(bound - centre.fits.at[fit, coordinate]).astype(float)
-    distance, lowest = _distances(problem, batch, centre(fit), coordinate, sign, room, exact)
-    end = np.clip(best.fits.at[some[fit], coordinate] + sign * distance, *np.asarray(problem.bounds)[:, coordinate])
+    sign, bound = 2.0 * side - 1, search.space.bounds[side, coordinate]
+    room = np.abs(bound - centre.minima.coords[fit, coordinate]).astype(float)
+    distance, lowest = _distances(search, centre.take(fit), coordinate, sign, room)
+    end = np.clip(best.minima.coords[some[fit], coordinate] + sign * distance, *search.space.bounds[:, coordinate])
     ends[some[fit], side, coordinate] = np.where(distance >= room, bound, end)
     found_lower[some[fit[lowest < -1]]] = True
     return Intervals(ends, found_lower)
 
 
+def _is_exact(search: Search) -> bool:
+    """As for the covariance, a response that moves lines in steps is smoothed."""
+    return len(search.space.restarts) == 1
+
+
 def _distances(
-    problem: Problem,
-    batch: Batch,
-    centre: Found,
-    coordinate: np.ndarray,
-    sign: np.ndarray,
-    room: np.ndarray,
-    exact: bool,
+    search: Search, centre: Candidates, coordinate: np.ndarray, sign: np.ndarray, room: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """How far each coordinate goes until cstat has risen by 1, taken as a power law; and the least rise seen."""
-    each, fits = np.arange(len(sign)), centre.fits
+    each, fits = np.arange(len(sign)), centre.minima
     covariance = coordinate_covariance(fits.curvature, fits.free)[each, coordinate]
     variance = covariance[each, coordinate]
     direction = covariance * (sign / variance)[:, None]
-    stride = np.abs(direction[:, problem.layout.of_kind("kT", "norm", "velocity")]).max(axis=1)
+    stride = np.abs(direction[:, search.parameter_map.with_role(Role.TEMPERATURE, Role.NORM, Role.WIDTH)]).max(axis=1)
     distance = np.minimum(np.minimum(np.sqrt(variance), FIRST_STRIDE / (stride + 1e-30)), room)
     held = ~fits.free
     held[each, coordinate] = True
@@ -60,11 +59,11 @@ def _distances(
         if not len(going):
             break
         here = distance[going]
-        starts = fits.at[going] + direction[going] * here[:, None]
-        there = fit_rows(problem, batch, centre.rows[going], starts, exact, held[going], tolerance=2e-3).fits
+        starts = fits.coords[going] + direction[going] * here[:, None]
+        there = search.fit(centre.rows[going], starts, held[going], exact=_is_exact(search), tolerance=2e-3).minima
         rise = there.cstat - fits.cstat[going]
         lowest[going] = np.fmin(lowest[going], rise)
-        direction[going] = (there.at - fits.at[going]) / here[:, None]
+        direction[going] = (there.coords - fits.coords[going]) / here[:, None]
         direction[going, coordinate[going]] = sign[going]
         (inside[going[rise < 1]], outside[going[~(rise < 1)]]) = here[rise < 1], here[~(rise < 1)]
 

@@ -1,22 +1,12 @@
-"""From counts to the global minimum with one plasma: guess, scan redshift, fit the rivals coarsely, polish the best."""
+"""From a guess to the global minimum with one plasma: scan redshift, fit the rivals coarsely, polish the best."""
 
 import numpy as np
 
-from xsurvey_kernels.spectra.models.parameters import (
-    ABSENT,
-    ABUNDANCE,
-    ELEMENTS,
-    KT,
-    NAMES,
-    NORM,
-    NUCLEUS,
-    REDSHIFT,
-    VELOCITY,
-    coordinate_covariance,
-    coordinate_errors,
-    line_width,
-)
-from xsurvey_kernels.spectra.search.batch import Batch, Found, Problem, fit_rows, join, refit, scan_rows
+from xsurvey_kernels.spectra.inference.covariance import coordinate_covariance, coordinate_errors
+from xsurvey_kernels.spectra.models.coordinates import line_width
+from xsurvey_kernels.spectra.models.parameters import KT, NAMES, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.search.space import Candidates, Search, join
+from xsurvey_kernels.spectra.search.starts import at_expected_redshift, from_plasma
 
 POOR_FIT_SIGMAS = 5.0
 # Differences in cstat:
@@ -25,144 +15,108 @@ DECISIVE = 40.0  # a scan peak this far ahead has no rival
 WORTH_FITTING = 16.0  # scan peaks this close to the best get a coarse fit
 WORTH_POLISHING = 5.0  # coarse fits this close to the best get an exact one
 RESTARTS_FINISHED = 6  # those whose first step promises most
-LONGEST_RESTART = 0.01  # in redshift, for each sigma
+MAX_RESTART_SHIFT = 0.01  # in redshift, for each sigma
 
 
 def find_minimum(
-    problem: Problem, batch: Batch, rows: np.ndarray, guess: np.ndarray, nucleus: bool
-) -> tuple[Found, np.ndarray]:
-    """The best fit of each spectrum in `rows`, which rise, and its lead in cstat over any at another redshift.
+    search: Search, rows: np.ndarray, guess: np.ndarray, has_extras: bool
+) -> tuple[Candidates, np.ndarray]:
+    """The best fit of each spectrum in `rows`, which rise, and how far above it the best at another redshift lies.
 
-    `guess` has five coordinates for each.
+    `guess` has the plasma's five coordinates for each.
     """
-    guess = np.clip(guess, *np.asarray(problem.bounds)[:, : len(NAMES)])
-    peaks = scan_rows(problem, batch, rows, guess, thorough=False)
-    first = _open(problem, batch, rows, peaks.at[:, 0], nucleus)
-    lead = peaks.fall[:, 0] - peaks.fall[:, 1]
-    stayed = ~elsewhere(first.fits.at, peaks.at[:, 0])
-    clear = (peaks.fall[:, 0] > STRONG) & (lead > DECISIVE + 0.15 * peaks.fall[:, 0]) & stayed & first.fits.converged
-    clear &= not problem.patterns.is_narrow
-    polished = polish(problem, batch, first(clear))
+    plasmas, patterns = search.parameter_map.plasmas, search.space.patterns
+    guess = guess.clip(*search.space.bounds[:, plasmas[0]])
+    peaks = search.scan(rows, guess, thorough=False)
+    first = from_plasma(search, rows, peaks.coords[:, 0], has_extras)
+    highest, second = peaks.fall.T
+    has_stayed = ~is_other_redshift(first.minima.coords[:, plasmas[0]], peaks.coords[:, 0])
+    is_clear = (highest > STRONG) & (highest - second > DECISIVE + 0.15 * highest) & has_stayed & first.minima.converged
+    is_clear &= not (patterns and patterns.is_narrow)
+    polished = polish(search, first.take(is_clear))
 
-    doubtful, more_to_come = ~clear, len(problem.layout.plasmas) > 1
-    doubtful[clear] = ~polished.fits.converged | ~((polished.fits.goodness < POOR_FIT_SIGMAS) | more_to_come)
-    if not doubtful.any():
+    in_doubt, is_good = ~is_clear, (polished.minima.goodness < POOR_FIT_SIGMAS) | (len(plasmas) > 1)
+    in_doubt[is_clear] = ~(polished.minima.converged & is_good)
+    if not in_doubt.any():
         return polished, np.full(len(rows), np.inf)
-    rivals = _rivals(problem, batch, first(doubtful), guess[doubtful])
-    done = np.isin(rivals.rows, rows[clear]) & (behind(rivals) == 0)
-    done[done] = _same(problem, rivals.fits.at[done], first.fits.at[np.searchsorted(rows, rivals.rows[done])])
-    close = rivals((behind(rivals) < WORTH_POLISHING) & ~done)
-    polished = join(polished, polish(problem, batch, close))
+    rivals = _rivals(search, first.take(in_doubt), guess[in_doubt])
+    is_done = np.isin(rivals.rows, rows[is_clear]) & (rivals.delta_cstat() == 0)
+    firsts = first.minima.coords[np.searchsorted(rows, rivals.rows[is_done])]
+    is_done[is_done] = _is_same_minimum(plasmas, rivals.minima.coords[is_done], firsts)
+    polished = join(polished, polish(search, rivals.take((rivals.delta_cstat() < WORTH_POLISHING) & ~is_done)))
 
-    lead = _lead(polished)
-    lead[doubtful] = np.minimum(lead[doubtful], _lead(rivals))
-    return polished(leaders(polished)), lead
-
-
-def _open(problem: Problem, batch: Batch, rows: np.ndarray, plasma: np.ndarray, nucleus: bool) -> Found:
-    """The first coarse fits. A nucleus or unknown absorption passes for a hotter plasma, so they get several starts."""
-    layout = problem.layout
-    start = np.array(problem.start)[None].repeat(len(rows), axis=0)
-    start[:, : len(NAMES)] = plasma
-    start[:, layout.of_kind(*ELEMENTS.keys() - {"He"})] = plasma[:, ABUNDANCE, None]
-    start[:, layout.plasmas[1:, NORM]] = ABSENT
-    start[:, layout.of_kind("powerlaw_norm", "line_norm")] *= nucleus
-    starts = [start]
-    if "nh" in layout or nucleus:
-        starts.append(start.copy())
-        starts[-1][:, [KT, ABUNDANCE]] += [-1.0, 0.3]
-    if nucleus:
-        starts += [start.copy(), start.copy()]
-        starts[-2][:, layout["photon_index"]], starts[-1][:, layout["photon_index"]] = 1.0, 2.8
-        # The scan may have taken the nucleus's line for the plasma's.
-        starts += [_at_expected_redshift(problem, each) for each in starts[:2]]
-    held = np.isin(np.arange(len(layout.names)), np.setdiff1d(layout.plasmas[1:], layout.plasmas[0]))
-    held[layout.of_kind(*NUCLEUS)] = not nucleus
-    found = fit_rows(problem, batch, np.tile(rows, len(starts)), np.concatenate(starts), False, held)
-    return found(leaders(found))
+    runner_up = _runner_up_delta_cstat(plasmas[0], polished)
+    runner_up[in_doubt] = np.minimum(runner_up[in_doubt], _runner_up_delta_cstat(plasmas[0], rivals))
+    return polished.best_per_spectrum(), runner_up
 
 
-def _at_expected_redshift(problem: Problem, at: np.ndarray) -> np.ndarray:
-    moved = at.copy()
-    moved[:, [REDSHIFT, VELOCITY]] = np.asarray(problem.start)[REDSHIFT], np.asarray(problem.bounds)[1, VELOCITY] - 1
-    return moved
-
-
-def polish(problem: Problem, batch: Batch, coarse: Found) -> Found:
-    restarts = np.asarray(problem.restarts)
+def polish(search: Search, coarse: Candidates) -> Candidates:
+    """The exact minimum near each coarse one."""
+    restarts, minima = search.space.restarts, coarse.minima
     if len(restarts) == 1:
-        return refit(problem, batch, coarse, exact=True)
+        return search.refit(coarse, exact=True)
     # Along the valley, in which the other parameters follow the redshift.
-    covariance = coordinate_covariance(coarse.fits.curvature, coarse.fits.free)[:, REDSHIFT]
-    variance = np.maximum(covariance[:, REDSHIFT, None], 1e-24)
-    shifts = np.minimum(np.sqrt(variance), LONGEST_RESTART) * restarts[:, 0] + restarts[:, 1]
-    starts = (coarse.fits.at[:, None] + shifts[..., None] * (covariance / variance)[:, None]).reshape(
-        -1, covariance.shape[1]
+    redshift = search.parameter_map.plasmas[0, REDSHIFT]
+    covariance = coordinate_covariance(minima.curvature, minima.free)[:, redshift]
+    variance = np.maximum(covariance[:, redshift, None], 1e-24)
+    shifts = np.minimum(np.sqrt(variance), MAX_RESTART_SHIFT) * restarts[:, 0] + restarts[:, 1]
+    starts = minima.coords[:, None] + shifts[..., None] * (covariance / variance)[:, None]
+    each = np.arange(shifts.size) // len(restarts)
+    found = search.fit(
+        coarse.rows[each], starts.reshape(-1, starts.shape[2]), ~minima.free[each], exact=True, tolerance=np.inf
     )
-    each = np.arange(len(starts)) // len(restarts)
-    found = fit_rows(problem, batch, coarse.rows[each], starts, True, ~coarse.fits.free[each], tolerance=np.inf)
-    ranks = np.argsort(np.argsort(found.fits.cstat.reshape(-1, len(restarts)), axis=1), axis=1)
-    promising = ranks.ravel() < RESTARTS_FINISHED
-    found = refit(problem, batch, found(promising), exact=True)
-    best = found(leaders(found._replace(rows=each[promising])))
+    is_promising = (
+        np.argsort(np.argsort(found.minima.cstat.reshape(shifts.shape), axis=1), axis=1).ravel() < RESTARTS_FINISHED
+    )
+    best = search.refit(found.take(is_promising), exact=True)._replace(rows=each[is_promising]).best_per_spectrum()
     # Errors belong to the smooth valley, not to one of its steps.
-    return best._replace(fits=best.fits._replace(curvature=coarse.fits.curvature))
+    return Candidates(coarse.rows, best.minima._replace(curvature=minima.curvature))
 
 
-def _rivals(problem: Problem, batch: Batch, first: Found, guess: np.ndarray) -> Found:
+def _rivals(search: Search, first: Candidates, guess: np.ndarray) -> Candidates:
     """Distinct coarse minima, from a thorough scan and from the guess itself."""
-    peaks = scan_rows(problem, batch, first.rows, first.fits.at, thorough=True)
+    space, plasma = search.space, search.parameter_map.plasmas[0]
+    peaks = search.scan(first.rows, first.minima.coords[:, plasma], thorough=True)
     top = peaks.fall[:, :1]
-    margin = np.inf if problem.patterns.is_narrow else np.maximum(WORTH_FITTING, 0.2 * np.abs(top))
+    margin = np.inf if space.patterns and space.patterns.is_narrow else np.maximum(WORTH_FITTING, 0.2 * np.abs(top))
     spectra, ranks = np.nonzero(peaks.fall > top - margin)
-    guess = guess.copy()
-    guess[:, VELOCITY] = np.asarray(problem.bounds)[1, VELOCITY]  # broad lines have a wide basin
-    guesses = (
-        [guess] if np.isnan(np.asarray(problem.start)[REDSHIFT]) else [guess, _at_expected_redshift(problem, guess)]
-    )
-    like = first(np.append(spectra, np.tile(np.arange(len(guess)), len(guesses))))
-    like.fits.at[:, : len(NAMES)] = np.concatenate([peaks.at[spectra, ranks], *guesses])
-    return distinct(problem, join(first, refit(problem, batch, like, exact=False)))
+    guesses = [guess.copy()]
+    guesses[0][:, VELOCITY] = space.bounds[1, plasma[VELOCITY]]  # broad lines have a wide basin
+    if space.expected_shift is not None:
+        guesses.append(at_expected_redshift(space, guess, np.arange(len(NAMES))))
+    starts = first.take(np.append(spectra, np.tile(np.arange(len(guess)), len(guesses))))
+    starts.minima.coords[:, plasma] = np.concatenate([peaks.coords[spectra, ranks], *guesses])
+    return distinct(search.parameter_map.plasmas, join(first, search.refit(starts, exact=False)))
 
 
-def distinct(problem: Problem, found: Found) -> Found:
-    found = found(np.lexsort((found.fits.cstat, found.rows)))
-    repeated = np.zeros(len(found.rows), bool)
+def distinct(plasmas: np.ndarray, found: Candidates) -> Candidates:
+    """Without those that repeat a better one."""
+    found = found.take(np.lexsort((found.minima.cstat, found.rows)))
+    is_repeat, coords = np.zeros(len(found.rows), bool), found.minima.coords
     for back in range(1, np.bincount(found.rows).max(initial=0)):
-        same_row = found.rows[back:] == found.rows[:-back]
-        repeated[back:] |= same_row & _same(problem, found.fits.at[back:], found.fits.at[:-back])
-    return found(~repeated)
+        is_same_row = found.rows[back:] == found.rows[:-back]
+        is_repeat[back:] |= is_same_row & _is_same_minimum(plasmas, coords[back:], coords[:-back])
+    return found.take(~is_repeat)
 
 
-def elsewhere(a: np.ndarray, b: np.ndarray, widths: float = 2.0) -> np.ndarray:
-    """Whether two redshifts match the lines to different features."""
-    return np.abs(a[:, REDSHIFT] - b[:, REDSHIFT]) > widths * (np.maximum(line_width(a), line_width(b)) + 2e-4)
+def is_other_redshift(one: np.ndarray, other: np.ndarray, widths: float = 2.0) -> np.ndarray:
+    """Whether two plasmas, each as its five coordinates, match their lines to different features."""
+    wider = line_width(np.maximum(one[:, VELOCITY], other[:, VELOCITY]))
+    return np.abs(one[:, REDSHIFT] - other[:, REDSHIFT]) > widths * (wider + 2e-4)
 
 
-def _same(problem: Problem, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    apart = np.abs(a - b)
-    return (
-        ~elsewhere(a, b, 0.3) & (apart[:, problem.layout.of_kind("kT")] < 0.05).all(axis=1) & (apart[:, VELOCITY] < 0.7)
-    )
+def _is_same_minimum(plasmas: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    apart, first = np.abs(one - other), plasmas[0]
+    is_near = (apart[:, plasmas[:, KT]] < 0.05).all(axis=1) & (apart[:, first[VELOCITY]] < 0.7)
+    return is_near & ~is_other_redshift(one[:, first], other[:, first], 0.3)
 
 
-def leaders(found: Found) -> np.ndarray:
-    """The index of each spectrum's best fit."""
-    order = np.lexsort((found.fits.cstat, found.rows))
-    return order[np.unique(found.rows[order], return_index=True)[1]]
-
-
-def behind(found: Found) -> np.ndarray:
-    best = leaders(found)
-    return np.nan_to_num(found.fits.cstat - found.fits.cstat[best][np.searchsorted(found.rows[best], found.rows)])
-
-
-def _lead(found: Found) -> np.ndarray:
-    best = found(leaders(found))
+def _runner_up_delta_cstat(plasma: np.ndarray, found: Candidates) -> np.ndarray:
+    best = found.best_per_spectrum()
     spectrum = np.searchsorted(best.rows, found.rows)
-    sigma = coordinate_errors(best.fits.curvature, best.fits.free)[spectrum, REDSHIFT]
-    at = best.fits.at[spectrum]
-    apart = elsewhere(found.fits.at, at, 1.0) & (np.abs(found.fits.at - at)[:, REDSHIFT] > 3 * np.minimum(sigma, 0.003))
-    lead = np.full(len(best.rows), np.inf)
-    np.minimum.at(lead, spectrum[apart], behind(found)[apart])
-    return lead
+    sigma = coordinate_errors(best.minima.curvature, best.minima.free)[spectrum, plasma[REDSHIFT]]
+    own, bests = found.minima.coords[:, plasma], best.minima.coords[spectrum][:, plasma]
+    is_rival = is_other_redshift(own, bests, 1.0) & (np.abs(own - bests)[:, REDSHIFT] > 3 * np.minimum(sigma, 0.003))
+    runner_up = np.full(len(best.rows), np.inf)
+    np.minimum.at(runner_up, spectrum[is_rival], found.delta_cstat()[is_rival])
+    return runner_up

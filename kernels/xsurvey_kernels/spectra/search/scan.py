@@ -6,12 +6,13 @@ log-likelihood, sum(d ln(1 + r) - b r), is then two correlations, and needs no a
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Complex, Float
+from jaxtyping import Array, Bool, Complex, Float
 
 from xsurvey_kernels.programs import Program
 from xsurvey_kernels.spectra.baseline import Gridded, baseline
@@ -30,6 +31,7 @@ class Patterns:
     abundances: Float[Array, " abundance"]
     widths: Float[Array, " width"]
     shifts: Float[Array, " shift"]  # ln(1 + z) at each lag, one cell apart
+    is_allowed: Bool[Array | np.ndarray, " shift"]  # by the range of redshifts
     energies: Float[Array, " cell"]
     step: float = field(metadata={"static": True})
 
@@ -40,8 +42,8 @@ class Patterns:
 
 
 class Peaks(NamedTuple):
-    at: Any  # (batch, peak, 5), on the device or the host
-    fall: Any  # (batch, peak): roughly how much the lines lower cstat; -inf where there is no peak
+    coords: Float[np.ndarray, "batch peak 5"]
+    fall: Float[np.ndarray, "batch peak"]  # roughly how much the lines lower cstat; -inf where there is no peak
 
 
 def _baseline(spectra: Gridded, energies: Array, log_kt: Array, step: float) -> Array:
@@ -89,23 +91,29 @@ def scan(patterns: Patterns, spectra: Gridded, rows: Array, near: Float[Array, "
             matched, added = jnp.moveaxis(correlations(products), 3, 0)
             counts, smooth_counts = data[:, 0].real
             falls = 2 * (matched - counts * jnp.log(jnp.maximum(1 + added / smooth_counts, 0.03))).max(axis=0)
-            fall, lag, best = jax.vmap(partial(_peaks, count=PEAKS_PER_WIDTH * len(offsets) // 2), in_axes=1)(falls)
+            fall, lag, best = jax.vmap(
+                partial(_peaks, is_allowed=patterns.is_allowed, count=PEAKS_PER_WIDTH * len(offsets) // 2), in_axes=1
+            )(falls)
             abundance, width = patterns.abundances[best], patterns.widths[:, None]
         else:
-            fall, lag, best = _peaks(2 * correlations(products[0, 0, :, 0] - products[0, 0, :, 1]), 2)
+            fall, lag, best = _peaks(
+                2 * correlations(products[0, 0, :, 0] - products[0, 0, :, 1]), patterns.is_allowed, 2
+            )
             abundance, width = near[ABUNDANCE], patterns.widths[best]
         shift = patterns.shifts[0] + lag * patterns.step
         # The continuum fixes kT / (1 + z), so another redshift means another temperature.
-        at = jnp.broadcast_arrays(near[KT] + shift - near[REDSHIFT], abundance, shift, width, near[NORM])
+        coords = jnp.broadcast_arrays(near[KT] + shift - near[REDSHIFT], abundance, shift, width, near[NORM])
         order = jnp.argsort(-fall.ravel())
-        return Peaks(jnp.stack(at, axis=-1).reshape(-1, 5)[order], fall.ravel()[order])
+        return Peaks._make((jnp.stack(coords, axis=-1).reshape(-1, 5)[order], fall.ravel()[order]))
 
     return jax.vmap(one)(data, near)
 
 
-def _peaks(falls: Float[Array, "pattern lag"], count: int) -> tuple[Array, Array, Array]:
+def _peaks(
+    falls: Float[Array, "pattern lag"], is_allowed: Bool[Array | np.ndarray, " lag"], count: int
+) -> tuple[Array, Array, Array]:
     """Height, fractional lag and best pattern of the highest local maxima."""
-    profile = jnp.pad(falls.max(axis=0), 1, constant_values=-jnp.inf)
+    profile = jnp.pad(jnp.where(is_allowed, falls.max(axis=0), -jnp.inf), 1, constant_values=-jnp.inf)
     is_peak = (profile[1:-1] > profile[:-2]) & (profile[1:-1] >= profile[2:])
     fall, lags = lax.top_k(jnp.where(is_peak, profile[1:-1], -jnp.inf), min(count, len(is_peak)))
     before, after = profile[lags], profile[lags + 2]

@@ -4,49 +4,55 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xsurvey_kernels.spectra.search import components
-from xsurvey_kernels.spectra.search.batch import Batch, Found, Problem, replaced
-from xsurvey_kernels.spectra.search.minimum import find_minimum
+from xsurvey_kernels.spectra.search import nested
+from xsurvey_kernels.spectra.search.minimum import find_minimum, polish
 from xsurvey_kernels.spectra.search.nodes import across_nodes
+from xsurvey_kernels.spectra.search.space import Candidates, Search
+from xsurvey_kernels.spectra.search.starts import without_plasma
 
 WORTH_TESTING = 0.02  # the classifier's probability of more plasmas
 SUSPECT_SIGMAS = 2.5  # a goodness that earns a test, whatever the classifier says
 
 
 class Solution(NamedTuple):
-    best: Found
-    lead: np.ndarray  # in cstat, over the best minimum at another redshift
-    lopsided: np.ndarray
+    best: Candidates
+    runner_up_delta_cstat: np.ndarray  # of the best minimum at another redshift
+    kt_error_grows_past_node: np.ndarray
     plasmas: np.ndarray
-    has_nucleus: np.ndarray
+    has_extras: np.ndarray
 
 
 def solve(
-    problem: Problem,
-    batch: Batch,
+    search: Search,
     rows: np.ndarray,
-    guess: np.ndarray,
+    guess: np.ndarray | None,
     odds: np.ndarray | None = None,
-    test_nucleus: bool = False,
+    test_extras: bool = False,
 ) -> Solution:
-    """Each spectrum gets all the layout's plasmas or, given the `odds` of each number, those that it needs."""
-    plasmas, has_nucleus = np.ones(len(rows), int), np.full(len(rows), "powerlaw_norm" in problem.layout)
-    best, lead = find_minimum(problem, batch, rows, guess, has_nucleus[0] and not test_nucleus)
-    if test_nucleus and (has_nucleus := components.hints_at_nucleus(problem, batch, best)).any():
-        found, lead[has_nucleus] = find_minimum(problem, batch, rows[has_nucleus], guess[has_nucleus], True)
-        best = replaced(best, has_nucleus, found)
-    for present in range(1, len(problem.layout.plasmas)):
+    """`guess` is for the first plasma, if the model has one.
+
+    Each spectrum gets all the model's plasmas or, given the `odds` of each number, those that it needs.
+    """
+    plasmas, has_extras = np.ones(len(rows), int), np.full(len(rows), len(search.parameter_map.extras) > 0)
+    if guess is None:
+        best = polish(search, without_plasma(search, rows))
+        return Solution(best, np.full(len(rows), np.inf), np.zeros(len(rows), bool), 0 * plasmas, has_extras)
+    best, runner_up = find_minimum(search, rows, guess, has_extras[0] and not test_extras)
+    if test_extras and (has_extras := nested.hints_at_extras(search, best)).any():
+        found, runner_up[has_extras] = find_minimum(search, rows[has_extras], guess[has_extras], True)
+        best = best.replaced(has_extras, found)
+    for present in range(1, len(search.parameter_map.plasmas)):
         tried = plasmas == present
         if odds is not None:
-            tried &= (odds[:, present:].sum(axis=1) > WORTH_TESTING) | (best.fits.goodness > SUSPECT_SIGMAS)
+            tried &= (odds[:, present:].sum(axis=1) > WORTH_TESTING) | (best.minima.goodness > SUSPECT_SIGMAS)
         if tried.any():
-            more = components.with_another_plasma(problem, batch, best(tried), present)
-            kept = components.needs_another_plasma(problem, best(tried), more) | (odds is None)
+            more = nested.with_another_plasma(search, best.take(tried), present)
+            kept = nested.needs_another_plasma(search, best.take(tried), more) | (odds is None)
             tried[tried] = kept
-            best, plasmas = replaced(best, tried, more(kept)), plasmas + tried
-    if test_nucleus:
-        found, kept = components.without_idle_nucleus(problem, batch, best(has_nucleus))
-        best = replaced(best, has_nucleus, found)
-        has_nucleus[has_nucleus] = kept
-    best, lopsided = across_nodes(problem, batch, best)
-    return Solution(components.by_temperature(problem, best), lead, lopsided, plasmas, has_nucleus)
+            best, plasmas = best.replaced(tried, more.take(kept)), plasmas + tried
+    if test_extras:
+        found, kept = nested.without_idle_extras(search, best.take(has_extras))
+        best = best.replaced(has_extras, found)
+        has_extras[has_extras] = kept
+    best, error_grows = across_nodes(search, best)
+    return Solution(nested.by_temperature(search, best), runner_up, error_grows, plasmas, has_extras)

@@ -10,7 +10,7 @@ from xsurvey.errors import XsurveyError
 
 QUADRANT = 512
 LONGEST_SIDE = 16_000  # the island kernel's keys are 32-bit
-MOST_PIXELS = 2**25
+MAX_PIXELS = 2**25
 
 Table = TypeVar("Table", bound=tuple)
 
@@ -25,9 +25,9 @@ class Layout:
 
     def checked(self, name: object) -> "Layout":
         size = f"{name}: frames of {self.height}x{self.width} pixels"
-        if min(self.shape) < 1 or max(self.spaced().shape) > LONGEST_SIDE or self.area > MOST_PIXELS:
+        if min(self.shape) < 1 or max(self.spaced().shape) > LONGEST_SIDE or self.area > MAX_PIXELS:
             raise XsurveyError(
-                f"{size} are outside the limits of 1-{LONGEST_SIDE:,} a side and {MOST_PIXELS:,} in all; "
+                f"{size} are outside the limits of 1-{LONGEST_SIDE:,} a side and {MAX_PIXELS:,} in all; "
                 "correct --shape, or cut them up"
             )
         if self.gap and (self.height % 2 or self.width % 2):

@@ -11,7 +11,7 @@ from xsurvey.frames.inputs.readout import Batch, Lit, Readout
 from xsurvey.frames.inputs.scan import blocks_of
 from xsurvey.runtime.job import Done
 
-TASK_PIXELS, MOST_TASKS = 2**29, 4096
+TASK_PIXELS, MAX_TASKS = 2**29, 4096
 TILED_COST = 16  # of unpacking a tile-compressed frame, in readings of a plain one
 READ_PIXELS, CHUNKED_READ_PIXELS = 2**24, 2**26
 LISTED = 1000  # of dropped frames, and of hot pixels
@@ -27,7 +27,7 @@ class Run(NamedTuple):
 def group_frames(stacks: Sequence[FrameStack]) -> list[list[Run]]:
     """Consecutive frames for each task."""
     is_tiled, area = any(stack.is_tiled for stack in stacks), stacks[0].shape[0] * stacks[0].shape[1]
-    size = max(TASK_PIXELS // area // (TILED_COST if is_tiled else 1), sum(map(len, stacks)) // MOST_TASKS, 1)
+    size = max(TASK_PIXELS // area // (TILED_COST if is_tiled else 1), sum(map(len, stacks)) // MAX_TASKS, 1)
     groups: list[list[Run]] = []
     number, held = 0, size
     for stack in stacks:

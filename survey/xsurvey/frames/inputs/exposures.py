@@ -12,7 +12,7 @@ from xsurvey.frames.inputs.arrays import FrameStack
 from xsurvey.frames.inputs.bias import Exposures
 from xsurvey.frames.inputs.camera import Camera
 from xsurvey.frames.inputs.headers import KEV_IN
-from xsurvey.frames.inputs.inputs import agreed, kev_a_unit, open_inputs
+from xsurvey.frames.inputs.inputs import agreed, kev_per_unit, open_inputs
 
 CAMERA_KEYWORDS = ("INSTRUME", "DETNAM")
 
@@ -69,7 +69,7 @@ def with_gain(exposures: Exposures, has_gains: bool, gain: float | None) -> Expo
         if kev and not 0.5 < exposures.camera.amplifiers[0].gain / 1000 / kev < 2:
             raise XsurveyError(f"{first.name}: holds energies, but the camera's gains are for ADU; leave out --camera")
         return exposures
-    kev = kev_a_unit(first, gain)
+    kev = kev_per_unit(first, gain)
     if gain is not None and first.declared.has_uneven_gains:
         warn(f"{first.name}: its amplifiers differ in GAIN, but one gain is used for all; run `frames calibrate`")
     return replace(exposures, camera=exposures.camera.with_gain(1000 * kev))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MOST_SPELLS = 10_000  # in one scan; a clock that jumps more often than this is just irregular
+MAX_SPELLS = 10_000  # in one scan; a clock that jumps more often than this is just irregular
 BRIDGED = 0.01  # a break between two files of less than this share of the run is a few empty frames
 
 
@@ -37,7 +37,7 @@ def spells_of(frame: np.ndarray, time: np.ndarray) -> list[Spell]:
     numbers, times = numbers.astype(np.int64), time[rows[position]].astype(float)
     steps, seconds = np.diff(numbers), np.diff(times)
     cuts = np.flatnonzero(_jumps(steps, seconds, float(np.median(seconds / steps)))) if len(steps) else steps
-    cuts = cuts if len(cuts) < min(MOST_SPELLS, len(steps) / 2) else cuts[:0]
+    cuts = cuts if len(cuts) < min(MAX_SPELLS, len(steps) / 2) else cuts[:0]
     ends = zip(np.append(0, cuts + 1), np.append(cuts, len(numbers) - 1), strict=True)
     return [
         Spell(int(numbers[one]), float(times[one]), int(numbers[other]), float(times[other])) for one, other in ends

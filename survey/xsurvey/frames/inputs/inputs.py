@@ -57,7 +57,7 @@ def list_layout(lists: Sequence[PixelList], shape: tuple[int, int] | None, gap: 
     return Layout(height, width, (agreed(lists, "gap") or 0) if gap is None else gap).checked(lists[0].name)
 
 
-def kev_a_unit(item: PixelList | FrameStack, gain: float | None) -> float:
+def kev_per_unit(item: PixelList | FrameStack, gain: float | None) -> float:
     """Pixel lists are in keV and dense frames in ADU, unless they say otherwise."""
     units = item.declared.units or ("kev" if isinstance(item, PixelList) and gain is None else "")
     if units in KEV_IN:

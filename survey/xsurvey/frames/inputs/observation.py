@@ -15,7 +15,7 @@ from xsurvey.frames.detector.pixels import Layout
 from xsurvey.frames.inputs.arrays import Declared, PixelList
 from xsurvey.frames.inputs.bad_pixels import read_mask
 from xsurvey.frames.inputs.exposures import CameraOptions, open_exposures, open_mask, with_gain
-from xsurvey.frames.inputs.inputs import READERS, agreed, kev_a_unit, list_layout, open_inputs
+from xsurvey.frames.inputs.inputs import READERS, agreed, kev_per_unit, list_layout, open_inputs
 from xsurvey.frames.inputs.intake import Steps, take_frames, take_lists
 from xsurvey.frames.inputs.level1 import IslandList
 from xsurvey.frames.inputs.sky import declared_sky, given_sky
@@ -88,4 +88,4 @@ def _prepared(lists: Sequence[PixelList], layout: Layout, options: InputOptions,
             raise XsurveyError(f"{lists[0].name}: is a pixel list, which has no pedestal; leave out {option}")
     if camera.bad_pixels:
         np.save(mask := scratch / "mask.npy", read_mask(open_mask(camera.bad_pixels, [layout.shape], scratch)))
-    return [replace(item, kev=kev_a_unit(item, options.gain), mask=mask) for item in lists]
+    return [replace(item, kev=kev_per_unit(item, options.gain), mask=mask) for item in lists]

@@ -14,10 +14,10 @@ from xsurvey.frames.inputs.good_times import spells_of
 from xsurvey.runtime.job import Done
 
 SCAN_ROWS = 2**22
-LEAST_BLOCK, MOST_BLOCKS = 2**13, 2**13
-MOST_FRAME = 2**53
-MOST_ROWS_A_FRAME = 2**21
-MOST_UNSORTED_READS = 2**31
+LEAST_BLOCK, MAX_BLOCKS = 2**13, 2**13
+MAX_FRAME = 2**53
+MAX_ROWS_A_FRAME = 2**21
+MAX_UNSORTED_READS = 2**31
 
 
 class Block(NamedTuple):
@@ -44,7 +44,7 @@ class Share:
 
 def block_size(rows: int) -> int:
     """Grows with the input, so that the driver's plan does not."""
-    return min(max(LEAST_BLOCK, 1 << (rows // MOST_BLOCKS).bit_length()), MOST_ROWS_A_FRAME // 4)
+    return min(max(LEAST_BLOCK, 1 << (rows // MAX_BLOCKS).bit_length()), MAX_ROWS_A_FRAME // 4)
 
 
 def blocks_of(frame: np.ndarray, offset: int, size: int) -> Iterator[list[int]]:
@@ -69,9 +69,7 @@ def scan_rows(argument: tuple[PixelList, slice, Layout, int]) -> Done:
             refuse(name, ~np.isfinite(values), "which is not a number; remove such rows")
             if name in ("frame", "x", "y"):
                 refuse(name, values != np.rint(values), "which is not a whole number; give pixel and frame indices")
-    refuse(
-        "frame", (columns["frame"] < 0) | (columns["frame"] > MOST_FRAME), "which is negative or huge; renumber them"
-    )
+    refuse("frame", (columns["frame"] < 0) | (columns["frame"] > MAX_FRAME), "which is negative or huge; renumber them")
     for name, length in (("x", layout.width), ("y", layout.height)):
         first = source.first_pixel.get(name, 0)
         fault = f"outside a frame of {layout.height}x{layout.width} pixels; correct it, or give --shape"
@@ -113,11 +111,11 @@ def partition(sources: Sequence[PixelList], blocks: Sequence[Block], rows: int) 
         held = int((stop - start)[(sample >= low) & (sample < high)].sum())
         shares.append(Share(low, high - 1, pieces, tuple(np.unique(source[touched]).tolist()), max(held, 1)))
         reads += sum(end - begin for _, begin, end in pieces)
-        if reads > max(MOST_UNSORTED_READS, 8 * total):
+        if reads > max(MAX_UNSORTED_READS, 8 * total):
             raise XsurveyError(f"{pieces[0][0].name}: is too long to read out of frame order; sort its rows by frame")
-        if held > rows + 2 * MOST_ROWS_A_FRAME:
+        if held > rows + 2 * MAX_ROWS_A_FRAME:
             raise XsurveyError(
-                f"{pieces[0][0].name}: frame {low} or one near it has over {MOST_ROWS_A_FRAME:,} lit pixels; "
+                f"{pieces[0][0].name}: frame {low} or one near it has over {MAX_ROWS_A_FRAME:,} lit pixels; "
                 "raise the thresholds, or leave it out"
             )
     return shares

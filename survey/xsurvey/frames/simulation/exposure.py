@@ -13,7 +13,7 @@ from xsurvey.frames.simulation.library import Library
 
 XRAY = -1
 KEV_AN_ELECTRON = 3.65e-3
-MOST_A_FRAME = 10_000
+MAX_A_FRAME = 10_000
 TRAIL_ROWS, RELEASE_ROWS = 12, 1.5  # how far trapped charge is followed, and its e-folding distance
 
 
@@ -44,8 +44,8 @@ class Conditions:
     flares: tuple[Flare, ...] = ()
 
     def checked(self, layout: Layout) -> "Conditions":
-        check_range("--particle-rate", self.particle_rate, 0, MOST_A_FRAME)
-        check_range("--xray-rate", self.xray_rate, 0, MOST_A_FRAME)
+        check_range("--particle-rate", self.particle_rate, 0, MAX_A_FRAME)
+        check_range("--xray-rate", self.xray_rate, 0, MAX_A_FRAME)
         check_range("--energies", self.energies[0], 0.01)
         check_range("--energies", self.energies[1], self.energies[0])
         check_range("--psf", self.psf, 0)
@@ -54,9 +54,9 @@ class Conditions:
         check_range("--cti", self.cti, 0, 0.01)
         for first, stop, factor in self.flares:
             check_range("--flare", first, 0, stop)
-            check_range("--flare factor", factor, 0, MOST_A_FRAME / max(self.particle_rate, 1))
+            check_range("--flare factor", factor, 0, MAX_A_FRAME / max(self.particle_rate, 1))
         for x, y, rate in self.sources:
-            check_range("--source rate", rate, 0, MOST_A_FRAME)
+            check_range("--source rate", rate, 0, MAX_A_FRAME)
             if not (0 <= x < layout.width and 0 <= y < layout.height):
                 raise XsurveyError(f"--source {x:g},{y:g}: is off the {layout.height}x{layout.width} frame; move it")
         return self

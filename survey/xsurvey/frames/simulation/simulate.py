@@ -23,7 +23,7 @@ from xsurvey.store.output import made_by, staged
 CREATOR = "xsurvey frames simulate"
 BLOCK_ROWS, BLOCK_PIXELS, ZARR_ROWS = 2**19, 2**23, 2**19
 PEDESTAL_ADU, PEDESTAL_SCATTER_ADU, HOT_KEV, HOT_SHARE = 1000, 20, 1.0, 0.3
-MOST_FRAMES = 10**9
+MAX_FRAMES = 10**9
 PIXEL_ROW = np.dtype([("time", "f8"), ("frame", "i4"), ("x", "i2"), ("y", "i2"), ("energy", "f4"), ("cosmic", "u1")])
 PHOTON_ROW = np.dtype([("frame", "i4"), ("x", "i2"), ("y", "i2"), ("energy", "f4")])
 FITS_NAMES = {"x": "RAWX", "y": "RAWY", "energy": "SIGNAL"}
@@ -63,7 +63,7 @@ def simulate_frames(
     `cti` is the share of a charge that each transfer towards row 0 leaves behind, as a trail. `flares` are
     (first frame, end frame, factor on the particle rate).
     """
-    check_range("--frames", frames, 1, MOST_FRAMES)
+    check_range("--frames", frames, 1, MAX_FRAMES)
     check_range("--gain", gain, 1e-3)
     check_range("--frame-time", frame_time, 1e-9)
     if Path(output).suffix.lower() == ".gz":

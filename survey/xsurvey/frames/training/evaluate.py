@@ -27,7 +27,7 @@ from xsurvey.store.weights import is_weights, read_record
 CREATOR = "xsurvey frames evaluate"
 LOSSES = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.125, 0.15, 0.2)
 ENERGY_BINS = 6
-TRIAL_ROWS, MOST_FRAMES = 500_000, 5_000_000
+TRIAL_ROWS, MAX_FRAMES = 500_000, 5_000_000
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def evaluate_filters(
     both against energy at one `loss`. `output` is a picture of them; the numbers go beside it as JSON.
     `singles` counts only single-pixel events. Only valid events of 0.3-10 keV count, so none on the border.
     """
-    check_range("--frames", frames, 1000, MOST_FRAMES)
+    check_range("--frames", frames, 1000, MAX_FRAMES)
     check_range("--loss", loss, 1e-4, 0.5)
     file = InputFile.at(library)
     particles = read_library(file.path, plane)

@@ -32,7 +32,7 @@ from xsurvey_kernels.frames.context import ContextNetwork
 from xsurvey_kernels.frames.unet import UNet
 
 STEPS = {"context": 6000, "cascade": 4000}
-FEWEST_PARTICLES, MOST_PARTICLES = 100, 20_000  # that give a valid event, in one library
+FEWEST_PARTICLES, MAX_PARTICLES = 100, 20_000  # that give a valid event, in one library
 # Closed frames have too few events to learn from nothing, so they adjust the built-in weights, gently.
 EVENTS_PER_ADJUSTING_STEP, ADJUSTING_RATE = 24, 0.2
 XRAY_FRAMES = 3  # for each planted particle
@@ -144,7 +144,7 @@ def _examples(file: InputFile, random: np.random.Generator) -> Iterator[Examples
                 f"{FEWEST_PARTICLES}; simulate more protons"
             )
         for conditions in all_conditions:
-            chosen = random.permutation(planted)[:MOST_PARTICLES]
+            chosen = random.permutation(planted)[:MAX_PARTICLES]
             yield draw_examples(library, chosen, conditions, XRAY_FRAMES * len(chosen), Thresholds(), random)
 
     yield from draw(quadrants := read_library(file.path), QUADRANT_CONDITIONS)

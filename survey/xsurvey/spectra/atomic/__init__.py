@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from xsurvey.runtime.cache import cached_on_disk
-from xsurvey.spectra.atomic import atomdb
-from xsurvey.spectra.atomic.atomdb import AtomdbFiles
+from xsurvey.spectra.atomic.atomdb import KEV_ANGSTROM, AtomdbFiles, convert, load
 
 FOLDER = Path(__file__).parent / "data"
 EMBEDDED_RELEASE = "AtomDB 3.0.9"
@@ -17,6 +16,7 @@ EMBEDDED_RELEASE = "AtomDB 3.0.9"
 # bapec's abundance scales C, N, O, Ne, Mg, Al, Si, S, Ar, Ca, Fe and Ni; trace elements stay solar.
 SCALED_ELEMENTS = (6, 7, 8, 10, 12, 13, 14, 16, 18, 20, 26, 28)
 IRON = 26
+ELEMENTS = dict(zip("He C N O Ne Mg Al Si S Ar Ca Fe Ni".split(), (2, *SCALED_ELEMENTS), strict=True))  # noqa: SIM905
 AMU_KEV = 931494.1
 ATOMIC_WEIGHTS = dict(enumerate((
     1.00794, 4.002602, 6.941, 9.012182, 10.811, 12.0107, 14.0067, 15.9994, 18.998403, 20.1797,
@@ -36,10 +36,6 @@ def relative_abundances(table: str) -> np.ndarray:
     return np.append(0, np.divide(abundance_tables()[table], abundance_tables()["angr"]))
 
 
-def transmission(edges: np.ndarray, nh: float, table: str) -> np.ndarray:
-    return np.exp(-nh * optical_depth(edges, table))
-
-
 def optical_depth(edges: np.ndarray, table: str, grains: bool = True) -> np.ndarray:
     """Of TBabs in each (low, high) row, for a column of 1e22 cm^-2; without grains, of zTBabs.
 
@@ -53,7 +49,7 @@ def optical_depth(edges: np.ndarray, table: str, grains: bool = True) -> np.ndar
     return gas + dust * (np.exp(np.interp(np.log(dust), *shielding)) if grains else 1)
 
 
-_converted = cached_on_disk(atomdb.convert)
+_converted = cached_on_disk(convert)
 
 
 class Apec:
@@ -69,7 +65,7 @@ class Apec:
         stop = table["line_count"][: node + 1].sum()
         part = slice(stop - table["line_count"][node], stop)
         elements = table["line_element"][part]
-        energy = atomdb.KEV_ANGSTROM / table["line_wavelength"][part].astype(float)
+        energy = KEV_ANGSTROM / table["line_wavelength"][part].astype(float)
         flux = NORM_UNIT * table["line_emissivity"][part].astype(float)
         for element in np.unique(elements):
             yield int(element), energy[elements == element], flux[elements == element]
@@ -86,11 +82,10 @@ class Apec:
 
 @lru_cache(maxsize=1)
 def load_apec(files: AtomdbFiles | None) -> Apec:
-    return Apec(atomdb.load(FOLDER / "apec.npz") if files is None else _converted(files))
+    return Apec(load(FOLDER / "apec.npz") if files is None else _converted(files))
 
 
 @cache
 @cached_on_disk
-def temperature_range(files: AtomdbFiles | None) -> tuple[float, float]:
-    temperatures = load_apec(files).temperatures
-    return float(temperatures[0]), float(temperatures[-1])
+def temperatures(files: AtomdbFiles | None) -> np.ndarray:
+    return load_apec(files).temperatures

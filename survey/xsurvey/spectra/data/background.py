@@ -98,14 +98,12 @@ class Backgrounds:
             )
 
     def choices(self) -> dict[str, Any]:
-        given = {
+        return {
+            "ignore_background": self.ignore,
             "background": "template" if self.template else self.spectrum and "spectrum",
             "template_unit": self.template and TEMPLATE_UNIT,
             "background_row": self.spectrum and self.spectrum.row,
-            "background_area": self.area,
-            "source_area": self.source_area,
         }
-        return {"ignore_background": self.ignore} | {name: value for name, value in given.items() if value}
 
     def record(self, named: Iterable[Path | None], band: Band) -> list[dict[str, str]]:
         """The files in use. A mistake in the first shows now."""

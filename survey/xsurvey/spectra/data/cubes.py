@@ -13,9 +13,8 @@ from xsurvey.runtime.partitions import whole
 from xsurvey.spectra import ogip
 from xsurvey.spectra.data.physical import PhysicalGrid
 from xsurvey.spectra.data.spectral_axis import SpectralAxis, fits_spectral_axis, is_spectral, spectral_axis
-from xsurvey.spectra.data.stack import Stack
+from xsurvey.spectra.data.stack import Stack, check_exposure
 from xsurvey.spectra.data.wcs import celestial, pixel_area, sky_axes, wcs_text
-from xsurvey.spectra.models.settings import check_exposure
 from xsurvey.spectra.ogip.headers import Keywords, barycentric_velocity, keywords_of, pointing
 from xsurvey.store.fitsfile import FitsArray
 from xsurvey.store.keywords import NO_UNIT, comment_factor, number, text
@@ -33,7 +32,7 @@ class StoredCube:
     """With its axes in the file's order."""
 
     path: Path
-    values: FitsArray | ZarrArray
+    values: FitsArray | ZarrArray | np.ndarray
     chunk: tuple[int, ...]
     keywords: Keywords
     axis: SpectralAxis
@@ -56,7 +55,7 @@ def read_fits_cube(
         if place is None and sky_axes(hdu.header) == [1, 2] and hdu.shape[2] in hdu.shape[:2]:
             place = 0  # the lengths cannot tell
         cube = StoredCube(path, FitsArray.of_image(plain, hdu), (1, 1, 1), keywords, axis, _order(place))
-        return _stack(cube, exposure, count, barycentric)
+        return cube_stack(cube, exposure, count, barycentric)
 
 
 def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount, barycentric: bool = False) -> Stack:
@@ -84,7 +83,7 @@ def read_zarr_cube(path: Path, exposure: float | None, count: ChannelCount, bary
                 raise XsurveyError(f"{path}: marks missing counts with {value:g}; write them as NaN or -1")
         order, axis = _zarr_axes(array, arrays, keywords)
         cube = StoredCube(path, ZarrArray.of(path / name, array), array.chunks, keywords, axis, order)
-        return _stack(cube, exposure, count, barycentric)
+        return cube_stack(cube, exposure, count, barycentric)
 
 
 def _zarr_axes(cube: Any, arrays: dict[str, Any], keywords: Keywords) -> tuple[tuple[int, ...] | None, SpectralAxis]:
@@ -116,7 +115,7 @@ def _order_by_length(cube: StoredCube, channels: int) -> tuple[int, ...]:
     return _order(0 if first == channels != last else 2)  # energy as the third FITS axis is how DS9 likes it
 
 
-def _stack(cube: StoredCube, exposure: float | None, count: ChannelCount, barycentric: bool) -> Stack:
+def cube_stack(cube: StoredCube, exposure: float | None, count: ChannelCount, barycentric: bool) -> Stack:
     path, keywords = cube.path, cube.keywords
     _check_counts(cube)
     if (seconds := number(keywords, "EXPOSURE")) is None and (

@@ -18,11 +18,11 @@ from xsurvey.spectra.ogip.headers import barycentric_velocity, keywords_of
 from xsurvey.store.fitsfile import open_plain_fits, uncompressed
 from xsurvey.store.provenance import InputFile
 
-FILES_PER_PROCESS, MOST_PROCESSES = 400, 8
+FILES_PER_PROCESS, MAX_PROCESSES = 400, 8
 
 
 @dataclass(frozen=True)
-class Source:
+class InputSpectra:
     stack: Stack
     response: Blend
     input: int
@@ -30,14 +30,14 @@ class Source:
 
 def read_inputs(
     files: Sequence[InputFile], responses: Responses, exposure: float | None, scratch: Path, barycentric: bool = False
-) -> list[Source]:
+) -> list[InputSpectra]:
     """`barycentric` asks for each stack's term, which is slow to compute."""
 
     def channel_count(path: Path, rmf: Path | None, arf: Path | None) -> int:
         return len(responses.channels[responses.of(path, rmf, arf).reference].numbers)
 
     stacks = read_stacks(files, exposure, scratch, barycentric, channel_count)
-    return [Source(stack, responses.of(stack.path, stack.rmf, stack.arf), position) for stack, position in stacks]
+    return [InputSpectra(stack, responses.of(stack.path, stack.rmf, stack.arf), position) for stack, position in stacks]
 
 
 def read_stacks(
@@ -50,7 +50,7 @@ def read_stacks(
     """Each with the position of its file."""
     read = partial(_stacks, exposure=exposure, scratch=scratch, barycentric=barycentric)
     # A header takes milliseconds to parse, and a process half a second to start.
-    wanted = min(len(files) // FILES_PER_PROCESS, MOST_PROCESSES)
+    wanted = min(len(files) // FILES_PER_PROCESS, MAX_PROCESSES)
     processes = min(wanted, usable_cores()) if wanted else 1  # counting the cores imports Dask
     found = joblib.Parallel(processes)(
         joblib.delayed(read)(file.path, partial(channel_count, file.path)) for file in files

@@ -17,8 +17,8 @@ from xsurvey.store.fitsfile import FitsArray, open_fits
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.zarr_store import attributes_of, read_array
 
-LEAST_TO_SPLIT = 32  # counts; the halves then hold enough that fitting their levels biases nothing
-LINE_DEVIANCE, MOST_LINES = 17.0, 64  # noise reaches that in about one spectrum in five
+MIN_COUNTS_TO_SPLIT = 32  # counts; the halves then hold enough that fitting their levels biases nothing
+LINE_DEVIANCE, MAX_LINES = 17.0, 64  # noise reaches that in about one spectrum in five
 EXACT_COUNTS = 1e9  # stand for a background that states no errors
 
 
@@ -31,7 +31,7 @@ class Measured(NamedTuple):
     """Arrays are (spectrum, channel)."""
 
     counts: np.ndarray
-    reach: np.ndarray  # exposure times AREASCAL; 0 for a bad channel
+    effective_exposure: np.ndarray  # exposure times AREASCAL; 0 for a bad channel
     back_scale: np.ndarray
 
 
@@ -67,13 +67,13 @@ def read_measured(file: InputFile, of_itself: bool = False) -> BackgroundFile:
             counts, stated = from_rates(whole(table.values), to_counts), table.number("BACKSCAL")
         has_errors = "STAT_ERR" in table.names and not sides
         errors = whole(table.counted("STAT_ERR") if has_errors else 0.0) * to_counts
-        reach, back_scale = seconds * whole(table.area_scale()), whole(1.0 if stated is None else stated)
-        if not np.all(np.any((reach > 0) & (back_scale > 0), axis=1)):
+        effective_exposure, back_scale = seconds * whole(table.area_scale()), whole(1.0 if stated is None else stated)
+        if not np.all(np.any((effective_exposure > 0) & (back_scale > 0), axis=1)):
             raise ValueError("its EXPOSURE, AREASCAL or BACKSCAL is not positive")
-        good = is_good(whole(table.quality())) & (reach > 0) & (back_scale > 0)
+        good = is_good(whole(table.quality())) & (effective_exposure > 0) & (back_scale > 0)
         counts = np.where(good, np.where((counts >= 0) & np.isfinite(counts), counts, np.nan), 0)
         worth = _worth(np.nan_to_num(counts), np.nan_to_num(errors), keywords.logical(table.header, "POISSERR"))
-        spectra = Measured(worth * counts, np.where(good, worth * reach, 0), np.where(good, back_scale, 0))
+        spectra = Measured(worth * counts, np.where(good, worth * effective_exposure, 0), np.where(good, back_scale, 0))
         labels = ogip.labels(hdus[0].header, table.header)
         is_marked = bool(sides or (marked and sources))
         return BackgroundFile(spectra, table.numbering(), labels, stated is not None, is_marked)
@@ -110,11 +110,11 @@ def groups_of(counts: np.ndarray) -> np.ndarray:
     below, cuts = np.append(0, np.cumsum(counts)), np.zeros(len(counts) + 1, np.int32)
     starts, stops = np.array([0]), np.array([len(counts)])
     while len(starts):
-        split = (below[stops] - below[starts] >= LEAST_TO_SPLIT) & (stops - starts > 1)
+        split = (below[stops] - below[starts] >= MIN_COUNTS_TO_SPLIT) & (stops - starts > 1)
         middles = (starts + stops)[split] // 2
         cuts[middles] = 1
         starts, stops = np.append(starts[split], middles), np.append(middles, stops[split])
-    for _ in range(MOST_LINES):
+    for _ in range(MAX_LINES):
         groups = np.append(0, np.cumsum(cuts[1:-1])).astype(np.int32)
         if (line := _strongest_line(counts, groups)) is None:
             break
@@ -125,11 +125,13 @@ def groups_of(counts: np.ndarray) -> np.ndarray:
 def _strongest_line(counts: np.ndarray, groups: np.ndarray) -> list[int] | None:
     """The edges of the run of channels that stands highest above its groups' levels, if noise would not do that."""
     widths = np.bincount(groups)
-    seen, due = (np.append(0, np.cumsum(each)) for each in (counts, (np.bincount(groups, counts) / widths)[groups]))
+    observed, predicted = (
+        np.append(0, np.cumsum(each)) for each in (counts, (np.bincount(groups, counts) / widths)[groups])
+    )
     best, edges = LINE_DEVIANCE, None
     for width in (2**power for power in range(int(widths.max()).bit_length() - 1)):
         starts = np.arange(0, len(counts) - width + 1, max(width // 4, 1))
-        found, expected = (total[starts + width] - total[starts] for total in (seen, due))
+        found, expected = (total[starts + width] - total[starts] for total in (observed, predicted))
         if len(high := np.flatnonzero((found >= 3) & (found > 1.5 * expected))):
             deviance = 2 * (found[high] * np.log(found[high] / expected[high]) - found[high] + expected[high])
             if deviance.max() > best:
@@ -142,19 +144,19 @@ def measured_rows(
 ) -> tuple[Measured, np.ndarray]:
     """In the chosen channels and averaged over groups, with those groups. One row may stand for all."""
     path = background.file.path
-    whole = read_measured(background.file, path.samefile(stack.path))
+    whole = read_measured(background.file, stack.is_in(path))
     _check_pair(whole, background, stack)
     columns = whole.numbering.columns(path, whole.spectra.counts.shape[1], channels, chosen)
     rows = _rows(whole, background, stack, rows)
-    counts, reach, back_scale = (array[rows][:, columns] for array in whole.spectra)
+    counts, effective_exposure, back_scale = (array[rows][:, columns] for array in whole.spectra)
     if (unusable := np.isnan(counts)).any():
         message = f"{path}: holds negative or NaN values at {{where}}; mark them in QUALITY, or narrow --band"
         report_flaws([Flaw(message, channels.bins[chosen[unusable.any(axis=0)]], is_fatal=True)], band)
-        counts[unusable] = reach[unusable] = 0
+        counts[unusable] = effective_exposure[unusable] = 0
     groups = np.array([groups_of(row) for row in counts])
-    for row, group, good in zip(counts, groups, reach > 0, strict=True):
+    for row, group, good in zip(counts, groups, effective_exposure > 0, strict=True):
         row[:] = (np.bincount(group, row) / np.maximum(np.bincount(group, good), 1))[group]
-    return Measured(counts, reach, back_scale), groups
+    return Measured(counts, effective_exposure, back_scale), groups
 
 
 def _check_pair(whole: BackgroundFile, background: BackgroundSpectrum, stack: Stack) -> None:
@@ -167,7 +169,7 @@ def _check_pair(whole: BackgroundFile, background: BackgroundSpectrum, stack: St
 def _rows(whole: BackgroundFile, background: BackgroundSpectrum, stack: Stack, rows: slice) -> slice:
     """The background's rows for those of the stack."""
     (file, row), count = background, len(whole.spectra.counts)
-    if file.path.samefile(stack.path) and not whole.is_marked and (row is None or count == 1):
+    if stack.is_in(file.path) and not whole.is_marked and (row is None or count == 1):
         raise XsurveyError(f"{file.path}: is named as its own background; give another with --background")
     if row is not None:
         if row > count:

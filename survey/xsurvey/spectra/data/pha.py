@@ -11,8 +11,7 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra import ogip
 from xsurvey.spectra.band import Flaw
-from xsurvey.spectra.data.stack import Numbering, Stack, from_rates
-from xsurvey.spectra.models.settings import check_exposure
+from xsurvey.spectra.data.stack import Numbering, Stack, check_exposure, from_rates
 from xsurvey.store import keywords
 from xsurvey.store.fitsfile import FitsArray
 

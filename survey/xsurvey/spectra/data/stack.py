@@ -105,6 +105,9 @@ class Stack:
     def is_cube(self) -> bool:
         return len(self.region) == 2
 
+    def is_in(self, file: Path) -> bool:
+        return self.path.exists() and file.samefile(self.path)
+
     def for_single_reads(self) -> "Stack":
         if max(self.chunk) == 1:
             return self
@@ -118,7 +121,7 @@ class Stack:
         return self.numbering.columns(self.path, self.values.shape[-1], channels, chosen)
 
     def read(self, box: Box, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Counts, and the exposure that `Spectra` describes, with one row a spectrum."""
+        """Counts, and the exposure that `Dataset` describes, with one row a spectrum."""
         size, first = math.prod(extent(box)), columns.min()
         span = slice(first, columns.max() + 1)
         in_order = bool(np.all(np.diff(columns) == 1))
@@ -136,6 +139,12 @@ class Stack:
             counts = from_rates(counts, seconds)
         exposure = np.where(is_good(part(self.quality)), seconds * part(self.area_scale), 0)
         return counts, exposure[:, :1] if np.all(exposure == exposure[:, :1]) else exposure
+
+
+def check_exposure(seconds: float, source: object = "--exposure") -> float:
+    if not 0 < seconds < 1e12:
+        raise XsurveyError(f"{source}: an exposure of {seconds:g} is not possible; give a positive time in seconds")
+    return float(seconds)
 
 
 def is_good(quality: np.ndarray) -> np.ndarray:

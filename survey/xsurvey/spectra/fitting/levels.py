@@ -6,11 +6,11 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError, warn
 from xsurvey.runtime.partitions import Box
-from xsurvey.spectra.data.inputs import Source
+from xsurvey.spectra.data.inputs import InputSpectra
 from xsurvey.spectra.data.measured import BackgroundSpectrum, measured_rows, read_measured
 from xsurvey.spectra.data.stack import Sliceable
 from xsurvey.spectra.data.template import template_rates
-from xsurvey.spectra.fitting.config import Fitting
+from xsurvey.spectra.fitting.config import FitConfig
 from xsurvey.spectra.instrument.channels import Channels
 from xsurvey.spectra.instrument.missions import OTHER, mission_of
 
@@ -19,22 +19,22 @@ from xsurvey.spectra.instrument.missions import OTHER, mission_of
 class BackgroundScaling:
     """For a box of one source's spectra, in the `chosen` channels. Arrays are (spectrum, channel or 1)."""
 
-    fitting: Fitting
-    source: Source
+    config: FitConfig
+    source: InputSpectra
     box: Box
     channels: Channels
     chosen: np.ndarray
 
-    def rows(self, exposure: np.ndarray) -> dict[str, np.ndarray]:
+    def arrays(self, exposure: np.ndarray) -> dict[str, np.ndarray]:
         """The fields of the kernels' `Background`; and `exposure` anew, if the background spoils some channels."""
-        choices = self.fitting.backgrounds
+        choices = self.config.backgrounds
         if choices.template:
             parts = self.source.response.parts
             rates = sum(
                 share * template_rates(choices.template, files.rmf, choices.has_unitless_template)[None, self.chosen]
                 for files, share in parts
             )
-            held = dict(self.fitting.model.held).get("background_scale", 1)
+            held = self.config.model.constants.get("background_scale", 1)
             return {"level": rates * np.nan_to_num(exposure * self._sky_area(is_needed=False) * held).astype("f4")}
         if (background := choices.spectrum_for(self.source.stack.background)) is None:
             return {}
@@ -44,16 +44,16 @@ class BackgroundScaling:
             self.box[0],
             channels=self.channels,
             chosen=self.chosen,
-            band=self.fitting.band,
+            band=self.config.band,
         )
         if choices.area:
             ratio = self._sky_area(is_needed=True) / choices.area
         else:
             ratio = self._back_scale(background, measured.back_scale) / measured.back_scale.clip(1e-30)
-        good = (measured.reach > 0) & (ratio > 0)
-        scale = np.where(good, exposure * ratio / np.where(good, measured.reach, 1), 0)
-        rows = {"level": measured.counts, "scale": np.nan_to_num(scale), "group": groups}
-        return rows if good.all() else rows | {"exposure": exposure * good}
+        good = (measured.effective_exposure > 0) & (ratio > 0)
+        scale = np.where(good, exposure * ratio / np.where(good, measured.effective_exposure, 1), 0)
+        arrays = {"level": measured.counts, "scale": np.nan_to_num(scale), "group": groups}
+        return arrays if good.all() else arrays | {"exposure": exposure * good}
 
     def _part(self, values: Sliceable | float | None) -> np.ndarray | None:
         """None where they are unknown."""
@@ -75,7 +75,7 @@ class BackgroundScaling:
 
     def _back_scale(self, background: BackgroundSpectrum, theirs: np.ndarray) -> np.ndarray:
         stack, path = self.source.stack, background.file.path
-        whole = read_measured(background.file, path.samefile(stack.path))
+        whole = read_measured(background.file, stack.is_in(path))
         own = self._own_back_scale("give --background-area")
         if (stack.back_scale is not None) != whole.has_back_scale and own.max() != theirs.max():
             lacking, other = (stack.path, path) if whole.has_back_scale else (path, stack.path)
@@ -84,7 +84,7 @@ class BackgroundScaling:
 
     def _sky_area(self, is_needed: bool) -> np.ndarray:
         """In arcmin^2."""
-        stack, given = self.source.stack, self.fitting.backgrounds.source_area
+        stack, given = self.source.stack, self.config.backgrounds.source_area
         if (area := self._part(stack.sky_area)) is not None:
             if given:
                 raise XsurveyError(f"{stack.path}: has sky coordinates, which give its area; leave out --source-area")
@@ -92,7 +92,7 @@ class BackgroundScaling:
         if given:
             return given * np.asarray(self._part(stack.pixels))
         mission, remedy = mission_of(stack.labels), "give its area on the sky with --source-area"
-        if self.fitting.backgrounds.has_unitless_template:
+        if self.config.backgrounds.has_unitless_template:
             return self._own_back_scale(remedy)
         if mission is OTHER and not is_needed:
             warn(

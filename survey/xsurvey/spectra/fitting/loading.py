@@ -5,114 +5,125 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xsurvey.errors import warn
 from xsurvey.runtime.partitions import Box, extent
 from xsurvey.spectra import ogip
-from xsurvey.spectra.data.inputs import Source
-from xsurvey.spectra.fitting.config import Fitting
+from xsurvey.spectra.data.inputs import InputSpectra
+from xsurvey.spectra.fitting.config import FitConfig
 from xsurvey.spectra.fitting.levels import BackgroundScaling
-from xsurvey.spectra.fitting.problem import Setup, fold, load_problem
+from xsurvey.spectra.fitting.space import LoadedInstrument
 from xsurvey.spectra.instrument.areas import at_cells, relative_area
-from xsurvey.spectra.instrument.channels import read_channels
+from xsurvey.spectra.instrument.channels import Channels
+from xsurvey.spectra.instrument.folding import InstrumentKey, tile_response
 from xsurvey.spectra.instrument.responses import Blend
 from xsurvey_kernels.spectra.likelihood.background import Background
-from xsurvey_kernels.spectra.likelihood.objective import Spectra
-
-Rows = dict[str, np.ndarray]  # (spectrum, anything), where a length of 1 stands for all
+from xsurvey_kernels.spectra.likelihood.dataset import Dataset
 
 
-class Wanted(NamedTuple):
-    source: Source
+class ReadRequest(NamedTuple):
+    source: InputSpectra
     box: Box
-    places: np.ndarray  # the caller's number for each spectrum
+    output_index: np.ndarray  # the caller's number for each spectrum
 
 
-class Fitter:
-    """One response's problem, loaded onto this worker's device."""
-
-    def __init__(self, setup: Setup) -> None:
-        self.problem, folded = load_problem(setup)
-        self.grid, self.cells = folded.grid, folded.exact_spec.observed
-        self.velocity_floor = folded.exact_spec.velocity_floor
-        self.channels = read_channels(setup.files)
-        self.chosen = self.channels.in_band(setup.band)
+class Metadata(NamedTuple):
+    output_index: np.ndarray
+    is_poisson: np.ndarray
+    is_background_lost: np.ndarray
+    barycentric: np.ndarray
 
 
-_fitter, _loading = lru_cache(maxsize=1)(Fitter), threading.Lock()
+class SpectrumBlock(NamedTuple):
+    """Arrays are (spectrum, channel or 1). Those after the counts are as in `Dataset` and its `Background`."""
+
+    metadata: Metadata
+    counts: np.ndarray
+    exposure: np.ndarray
+    area: np.ndarray | None = None
+    level: np.ndarray | None = None
+    scale: np.ndarray | None = None
+    group: np.ndarray | None = None
+
+    def rows(self, chosen: slice) -> "SpectrumBlock":
+        """One row stands for all."""
+        arrays = (array if array is None or len(array) == 1 < len(self.counts) else array[chosen] for array in self[1:])
+        return SpectrumBlock._make([Metadata(*(column[chosen] for column in self.metadata)), *arrays])
 
 
-def by_response(fitting: Fitting, wanted: Iterable[Wanted]) -> Iterator[tuple[Fitter, Iterator[Rows]]]:
-    """Spectra that differ only in a smooth ARF share a fitter."""
-    by_blend: dict[Blend, list[Wanted]] = defaultdict(list)
-    groups: dict[Setup, list[tuple[Wanted, np.ndarray | None]]] = defaultdict(list)
-    for some in wanted:
-        by_blend[some.source.response].append(some)
+_loaded, _loading = lru_cache(maxsize=1)(LoadedInstrument), threading.Lock()
+_cells = lru_cache(maxsize=4)(lambda key: tile_response(key).exact_grid.cells)
+
+
+def by_instrument(
+    config: FitConfig, requests: Iterable[ReadRequest]
+) -> Iterator[tuple[LoadedInstrument, Iterator[SpectrumBlock]]]:
+    """Spectra that differ only in a smooth ARF share an instrument."""
+    by_blend: dict[Blend, list[ReadRequest]] = defaultdict(list)
+    groups: dict[InstrumentKey, list[tuple[ReadRequest, np.ndarray | None]]] = defaultdict(list)
+    for request in requests:
+        by_blend[request.source.response].append(request)
     for blend, members in by_blend.items():
         with _loading:
-            setup, area = _setup(fitting, blend)
-        groups[setup] += [(some, area) for some in members]
-    for setup, group in groups.items():
+            key, area = _instrument_key(config, blend)
+        groups[key] += [(request, area) for request in members]
+    for key, group in groups.items():
         with _loading:
-            fitter = _fitter(setup)
-        fitter.channels.checked_in(fitting.band)
-        yield fitter, (_read(fitting, fitter, *member) for member in group)
+            instrument = _loaded(key, config.model, config.z0)
+        instrument.channels.checked_in(config.band)
+        yield instrument, (_with_areas(config, instrument, *member) for member in group)
 
 
-def _setup(fitting: Fitting, blend: Blend) -> tuple[Setup, np.ndarray | None]:
-    shared, (first, _) = Setup(blend.reference, fitting.band.envelope, fitting.model), blend.parts[0]
+def _instrument_key(config: FitConfig, blend: Blend) -> tuple[InstrumentKey, np.ndarray | None]:
+    """With the blend's effective area over that instrument's, if they differ."""
+    shared, (first, _) = InstrumentKey(blend.reference, config.band.envelope), blend.parts[0]
     if blend.parts == ((blend.reference, 1),):
         return shared, None
     if (area := relative_area(blend.parts, blend.reference, _cells(shared))) is not None:
-        return shared, np.float32(area[None])  # type: ignore[return-value]
-    return Setup(blend.parts if len(blend.parts) > 1 else first, shared.band, fitting.model, blend.reference), None
+        return shared, area[None].astype(np.float32)
+    return InstrumentKey(blend.parts if len(blend.parts) > 1 else first, shared.band, blend.reference), None
 
 
-_cells = lru_cache(maxsize=4)(lambda setup: fold(setup).exact_spec.observed)
+def read_block(config: FitConfig, request: ReadRequest, channels: Channels, chosen: np.ndarray) -> SpectrumBlock:
+    """Counts, exposures and backgrounds in the `chosen` channels."""
+    stack, box = request.source.stack, request.box
+    counts, exposure = stack.read(box, stack.columns(channels, chosen))
+    if config.band.gaps:  # left out as bad channels are, so that one folding serves
+        exposure = np.where(config.band.overlaps(channels.bins[chosen]), exposure, 0)
+    if differs := ogip.disagreement(channels.labels, stack.labels):
+        warn("{}: its {} is {}, but it is used for spectra with {}; check the pair".format(channels.source, *differs))
+    barycentric = np.nan if stack.barycentric is None else stack.barycentric
+    shared = (stack.is_poisson, config.backgrounds.is_lost(stack.background), barycentric)
+    metadata = Metadata(request.output_index, *(np.full(len(counts), value) for value in shared))
+    background = BackgroundScaling(config, request.source, box, channels, chosen).arrays(exposure)
+    return SpectrumBlock(metadata, counts, **{"exposure": exposure} | background)
 
 
-def _read(fitting: Fitting, fitter: Fitter, wanted: Wanted, area: np.ndarray | None) -> Rows:
-    stack, box, size = wanted.source.stack, wanted.box, math.prod(extent(wanted.box))
-    counts, exposure = stack.read(box, stack.columns(fitter.channels, fitter.chosen))
-    if fitting.band.gaps:  # left out as bad channels are, so that one folding serves
-        exposure = np.where(fitting.band.overlaps(fitter.channels.bins[fitter.chosen]), exposure, 0)
-    if differs := ogip.disagreement(fitter.channels.labels, stack.labels):
-        warn(
-            "{}: its {} is {}, but it is used for spectra with {}; check the pair".format(
-                fitter.channels.source, *differs
-            )
-        )
-    rows = {"counts": counts, "exposure": exposure, "places": wanted.places[:, None]}
-    rows |= BackgroundScaling(fitting, wanted.source, box, fitter.channels, fitter.chosen).rows(exposure)
-    if area is not None:
-        rows["area"] = area
-    if stack.throughput:
-        factors = np.asarray(stack.throughput.factors[box]).reshape(size, -1)
-        grey = factors.max(axis=1, keepdims=True)
-        rows["exposure"] = rows["exposure"] * grey
-        if factors.shape[1] > 1:
-            shape = at_cells(stack.throughput.energies, factors / np.maximum(grey, 1e-30), fitter.cells)
-            rows["area"] = shape * rows.get("area", 1)
-    facts = {
-        "is_poisson": stack.is_poisson,
-        "background_lost": fitting.backgrounds.is_lost(stack.background),
-        "barycentric": np.nan if stack.barycentric is None else stack.barycentric,
-    }
-    rows |= {name: np.full((1, 1), value) for name, value in facts.items()}
-    return {name: np.broadcast_to(values, (size, values.shape[1])) for name, values in rows.items()}
+def _with_areas(
+    config: FitConfig, instrument: LoadedInstrument, request: ReadRequest, area: np.ndarray | None
+) -> SpectrumBlock:
+    block = read_block(config, request, instrument.channels, instrument.chosen)
+    if not (throughput := request.source.stack.throughput):
+        return block._replace(area=area)
+    factors = np.asarray(throughput.factors[request.box]).reshape(math.prod(extent(request.box)), -1)
+    grey = factors.max(axis=1, keepdims=True)
+    if factors.shape[1] > 1:
+        shape = at_cells(throughput.energies, factors / np.maximum(grey, 1e-30), instrument.cells)
+        area = shape if area is None else shape * area
+    return block._replace(exposure=block.exposure * grey, area=area)
 
 
-def batches(pieces: Iterable[Rows], size: int) -> Iterator[tuple[Spectra, Rows]]:
-    """Spectra padded to `size`, since each new shape would be compiled anew; and the facts about the real ones."""
-    parts: list[Rows] = []
+def batches(blocks: Iterable[SpectrumBlock], size: int) -> Iterator[tuple[Dataset, Metadata]]:
+    """Datasets padded to `size`, since each new shape would be compiled anew; and the metadata of the real spectra."""
+    parts: list[SpectrumBlock] = []
     room = size
-    for unused in pieces:
-        while len(unused["places"]):
-            parts.append({name: values[:room] for name, values in unused.items()})
-            unused, room = {name: values[room:] for name, values in unused.items()}, room - len(parts[-1]["places"])
+    for unused in blocks:
+        while len(unused.counts):
+            parts.append(unused.rows(slice(room)))
+            unused, room = unused.rows(slice(room, None)), room - len(parts[-1].counts)
             if not room:
                 yield _joined(parts, size)
                 parts, room = [], size
@@ -120,18 +131,18 @@ def batches(pieces: Iterable[Rows], size: int) -> Iterator[tuple[Spectra, Rows]]
         yield _joined(parts, size)
 
 
-def _joined(parts: list[Rows], size: int) -> tuple[Spectra, Rows]:
-    def filled(name: str, missing: float = 0, dtype: type = np.float32) -> np.ndarray | None:
-        if not (widths := [part[name].shape[1] for part in parts if name in part]):
+def _joined(parts: list[SpectrumBlock], size: int) -> tuple[Dataset, Metadata]:
+    def filled(name: str, missing: float = 0, dtype: type = np.float32) -> Any:
+        arrays = [getattr(part, name) for part in parts]
+        if not (widths := [array.shape[1] for array in arrays if array is not None]):
             return None
-        batch, start = np.empty((size, max(widths)), dtype), 0  # type: ignore[var-annotated]
-        for part in parts:
-            batch[start : (start := start + len(part["places"]))] = part.get(name, missing)
+        batch, start = np.empty((size, max(widths)), dtype), 0
+        for part, array in zip(parts, arrays, strict=True):
+            batch[start : (start := start + len(part.counts))] = missing if array is None else array
         batch[start:] = missing
         return batch
 
     level = filled("level")
-    background = None if level is None else Background(level, filled("scale"), filled("group", 0, np.int32))  # type: ignore[arg-type]
-    facts = ("places", "is_poisson", "background_lost", "barycentric")
-    spectra = Spectra(filled("counts"), filled("exposure"), filled("area", 1), background)  # type: ignore[arg-type]
-    return spectra, {name: np.concatenate([part[name][:, 0] for part in parts]) for name in facts}
+    background = None if level is None else Background(level, filled("scale"), filled("group", 0, np.int32))
+    metadata = Metadata(*map(np.concatenate, zip(*(part.metadata for part in parts), strict=True)))
+    return Dataset(filled("counts"), filled("exposure"), filled("area", 1), background), metadata

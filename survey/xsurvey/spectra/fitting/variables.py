@@ -1,13 +1,12 @@
 """Every variable of a map store, with its unit and meaning."""
 
 from enum import IntFlag
-from typing import TYPE_CHECKING
 
+from xsurvey.errors import XsurveyError
+from xsurvey.spectra.fitting.config import FitConfig
+from xsurvey.spectra.models.spec import ModelSpec
 from xsurvey.store.zarr_store import Variable
-from xsurvey_kernels.spectra.models.parameters import ELEMENTS, kind_of
-
-if TYPE_CHECKING:
-    from xsurvey.spectra.fitting.config import Fitting
+from xsurvey_kernels.spectra.models.parameters import REDSHIFT
 
 KIND = "maps"
 
@@ -27,22 +26,7 @@ class Status(IntFlag):
 
 FLAGS = {str(flag.name).lower(): flag.value for flag in Status}
 
-PARAMETERS = {
-    "kT": Variable("temperature", "keV"),
-    "abundance": Variable("metal abundance, relative to the solar table", "1"),
-    "redshift": Variable("redshift", "1"),
-    "velocity": Variable("turbulent line broadening, Gaussian sigma", "km/s"),
-    "norm": Variable("APEC norm: 1e-14 / (4 pi [D_A (1+z)]^2) times the integral of n_e n_H dV", "cm-5"),
-}
-FURTHER_PARAMETERS = {
-    "bulk_velocity": Variable("velocity away from us, relative to z0 and the barycentre", "km/s"),
-    "nh": Variable("absorbing column", "1e22 cm-2"),
-    "photon_index": Variable("photon index of the nucleus"),
-    "powerlaw_norm": Variable("unabsorbed photons from the nucleus at 1 keV", "cm-2 s-1 keV-1"),
-    "line_norm": Variable("photons in the nucleus's neutral iron line, as XSPEC's zgauss norm", "cm-2 s-1"),
-    "nucleus_nh": Variable("absorbing column at the nucleus", "1e22 cm-2"),
-    "background_scale": Variable("factor on the background template", "1"),
-} | {name: Variable(f"{name} abundance, relative to the solar table", "1") for name in ELEMENTS}
+BULK_VELOCITY = Variable("velocity away from us, relative to z0 and the barycentre", "km/s")
 ENDINGS = {
     "": "{meaning}",
     "_err": "1 sigma error of {name}; NaN where there is only a limit",
@@ -67,30 +51,51 @@ ORIGIN = {
     "input": Variable("position of the spectrum's file in the `inputs` attribute", dtype="int32"),
     "row": Variable("the spectrum's row in its file, from 0", dtype="int32"),
 }
+RESERVED = ("x", "y", "spectrum", "spectra", "bin", "bins", "pixels", "exposure", "setup", "free", "barycentric")
 
 
-def map_variables(fitting: "Fitting", is_list: bool) -> dict[str, Variable]:
-    model, estimated = fitting.model, fitting.network.estimates
-    names = [*model.names, *["Fe"] * model.iron_is_abundance] if fitting.fit else _quick_look_names(fitting)
-    if model.z0 is not None:
-        names += [name.replace("redshift", "bulk_velocity") for name in names if kind_of(name) == "redshift"]
-    variables = {name + ending: _parameter(name, text) for ending, text in ENDINGS.items() for name in names}
-    if fitting.fit:
-        variables |= {f"{name}_guess": _parameter(name, "the network's guess of {name}") for name in estimated}
-    if model.components != 1:
+def parameter_variables(model: ModelSpec) -> dict[str, Variable]:
+    """One for each coordinate."""
+    variables = {}
+    for name in model.names:
+        parameter, number = model.parameters[name], name.rpartition("_")[2]
+        variables[name] = Variable(
+            f"{parameter.meaning} {number}" if number.isdigit() else parameter.meaning, parameter.unit
+        )
+    return variables
+
+
+def bulk_velocity_names(model: ModelSpec) -> dict[str, str]:
+    """By the name of each plasma's redshift."""
+    redshifts = [model.names[index] for index in model.parameter_map.plasmas[:, REDSHIFT]]
+    return {name: name.replace("redshift", "bulk_velocity") for name in redshifts}
+
+
+def map_variables(config: FitConfig) -> dict[str, Variable]:
+    model, plasmas = config.model, len(config.model.parameter_map.plasmas)
+    described, estimated = parameter_variables(model), config.network.estimates if plasmas else []
+    described |= {alias: described[name] for alias, name in model.aliases}
+    if not config.fit:
+        described = {
+            name: each for name, each in described.items() if name in estimated or model[name].low == model[name].high
+        }
+    if config.z0 is not None:
+        described |= {
+            name: BULK_VELOCITY for redshift, name in bulk_velocity_names(model).items() if redshift in described
+        }
+    variables = {
+        name + ending: Variable(text.format(name=name, meaning=each.meaning), each.units)
+        for ending, text in ENDINGS.items()
+        for name, each in described.items()
+    }
+    for name in described.keys() & {*STATISTICS, *ORIGIN, *RESERVED}:
+        raise XsurveyError(f"{name}: is taken by another variable of a map; give the parameter another name")
+    if config.fit:
+        variables |= {
+            f"{name}_guess": Variable(f"the network's guess of {name}", described[name].units) for name in estimated
+        }
+    if plasmas > 1:
         variables["n_components"] = COMPONENTS
-    if model.z0 is not None:
+    if config.z0 is not None:
         variables["barycentric"] = BARYCENTRIC
-    statistics = STATISTICS if fitting.fit else {name: STATISTICS[name] for name in ("counts", "status")}
-    return variables | statistics | (ORIGIN if is_list else {})
-
-
-def _quick_look_names(fitting: "Fitting") -> list[str]:
-    plasma = zip(fitting.model.names, fitting.model.plasma.free, strict=True)
-    return [name for name, is_free in plasma if name in fitting.network.estimates or not is_free]
-
-
-def _parameter(name: str, text: str) -> Variable:
-    kind = (PARAMETERS | FURTHER_PARAMETERS)[kind_of(name)]
-    meaning = kind.meaning if kind_of(name) == name else f"plasma {name[-1]}: {kind.meaning}"
-    return Variable(text.format(name=name, meaning=meaning), kind.units)
+    return variables | (STATISTICS if config.fit else {name: STATISTICS[name] for name in ("counts", "status")})

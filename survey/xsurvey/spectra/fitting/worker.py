@@ -1,4 +1,6 @@
-"""What a worker does with one partition: read, guess, fit, write."""
+"""Fits blocks of spectra: for a partition of a store, or for a chunk of an array."""
+
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -6,81 +8,90 @@ import numpy as np
 from xsurvey.runtime.devices import batch_size, use_compilation_cache
 from xsurvey.runtime.job import Done
 from xsurvey.runtime.partitions import extent
-from xsurvey.spectra.fitting import verdict
-from xsurvey.spectra.fitting.config import Fitting
-from xsurvey.spectra.fitting.loading import Fitter, Rows, Wanted, batches, by_response
+from xsurvey.spectra.fitting import summary
+from xsurvey.spectra.fitting.config import FitConfig
+from xsurvey.spectra.fitting.loading import Metadata, ReadRequest, batches, by_instrument
 from xsurvey.spectra.fitting.plan import BATCH, Partition
-from xsurvey.spectra.fitting.variables import Status, map_variables
+from xsurvey.spectra.fitting.space import LoadedInstrument
+from xsurvey.spectra.fitting.summary import Columns
+from xsurvey.spectra.fitting.variables import ORIGIN, Status, map_variables
 from xsurvey.spectra.networks import guess
 from xsurvey.store.zarr_store import write_region
-from xsurvey_kernels.spectra.likelihood.objective import Spectra
-from xsurvey_kernels.spectra.models.parameters import NAMES, to_coordinates
-from xsurvey_kernels.spectra.search.batch import Batch, prepare
+from xsurvey_kernels.spectra.likelihood.dataset import Dataset
+from xsurvey_kernels.spectra.models.coordinates import to_coordinates
+from xsurvey_kernels.spectra.models.parameters import NAMES
 from xsurvey_kernels.spectra.search.solution import solve
+from xsurvey_kernels.spectra.search.space import Search
 
 BYTES_PER_CHANNEL = 80  # that each parameter of one spectrum takes on the device, with a margin of two
 
 
 def fit_partition(partition: Partition) -> Done:
     """The result says how many spectra have each value of `status`."""
-    use_compilation_cache()
-    fitting, shape = partition.fitting, extent(partition.region)
-    variables = map_variables(fitting, is_list=len(shape) == 1)
-    places = np.arange(np.prod(shape)).reshape(shape)
-    results = {name: np.full(places.size, np.nan if v.dtype == "float64" else 0.0) for name, v in variables.items()}
-
-    wanted = []
+    shape = extent(partition.region)
+    indices, requests = np.arange(np.prod(shape)).reshape(shape), []
+    origin = {name: np.zeros(shape, variable.dtype) for name, variable in ORIGIN.items() if len(shape) == 1}
     for piece in partition.pieces:
         inside = zip(piece.destination, partition.region, strict=True)
-        own = places[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in inside)].ravel()
-        wanted.append(Wanted(piece.source, piece.box, own))
-        if "row" in results:
-            results["input"][own], results["row"][own] = piece.source.input, np.r_[piece.box]
-    for fitter, pieces in by_response(fitting, wanted):
-        each = BYTES_PER_CHANNEL * len(fitter.chosen) * len(fitting.model.names)
-        for spectra, facts in batches(pieces, min(batch_size(BATCH, each), max(partition.size, BATCH))):
-            _fill(results, fitting, fitter, spectra, facts)
-    if fitting.model.z0 is not None:
-        results |= verdict.bulk_velocities(results, fitting.model.z0)
-
-    arrays = {name: results[name].astype(variable.dtype).reshape(shape) for name, variable in variables.items()}
-    files = write_region(fitting.store, partition.region, arrays)
+        own = indices[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in inside)].ravel()
+        requests.append(ReadRequest(piece.source, piece.box, own))
+        if origin:
+            origin["input"][own], origin["row"][own] = piece.source.input, np.r_[piece.box]
+    results = fit_block(partition.config, requests, partition.size)
+    arrays = {name: values.reshape(shape) for name, values in (results | origin).items()}
+    files = write_region(partition.store, partition.region, arrays)
     return Done(np.transpose(np.unique_counts(arrays["status"])).tolist(), files)
 
 
-def _fill(results: Rows, fitting: Fitting, fitter: Fitter, spectra: Spectra, facts: Rows) -> None:
-    batch, places = prepare(fitter.problem, spectra), facts["places"]
-    total, valid, whole = (values[: len(places)] for values in jax.device_get((batch.total, batch.valid, batch.whole)))
+def fit_block(config: FitConfig, requests: Sequence[ReadRequest], max_batch: int) -> Columns:
+    """Every variable of `map_variables`, in the order of the requests' `output_index`."""
+    use_compilation_cache()
+    variables, count = map_variables(config), sum(len(request.output_index) for request in requests)
+    results = {name: np.full(count, np.nan if each.dtype == "float64" else 0.0) for name, each in variables.items()}
+    for instrument, blocks in by_instrument(config, requests):
+        bytes_each = BYTES_PER_CHANNEL * len(instrument.chosen) * len(config.model.names)
+        for data, metadata in batches(blocks, min(batch_size(BATCH, bytes_each), max(max_batch, BATCH))):
+            _fit_batch(results, config, instrument, data=data, metadata=metadata)
+    if config.z0 is not None:
+        results |= summary.bulk_velocities(results, config.model, config.z0)
+    return {name: results[name].astype(variable.dtype) for name, variable in variables.items()}
+
+
+def _fit_batch(
+    results: Columns, config: FitConfig, instrument: LoadedInstrument, *, data: Dataset, metadata: Metadata
+) -> None:
+    search, indices = instrument.space.load(data), metadata.output_index
+    total, is_valid, is_whole = (values[: len(indices)] for values in jax.device_get(search.batch[-3:]))
     if len(rows := np.flatnonzero(total > 0)):
-        found = (_fit if fitting.fit else _estimate)(fitting, fitter, batch, rows)
-        if fitting.fit:
-            used = np.count_nonzero(spectra.exposure, axis=1) * (len(fitter.chosen) // spectra.exposure.shape[1])
+        found = (_fitted if config.fit else _estimated)(config, instrument, search, rows)
+        if config.fit:
+            used = np.count_nonzero(data.exposure, axis=1) * (len(instrument.chosen) // data.exposure.shape[1])
             found["dof"] = np.maximum(used[rows] - found["free"], 0)
         for name in found.keys() & results.keys():
-            results[name][places[rows]] = found[name]
+            results[name][indices[rows]] = found[name]
     flags = {
-        Status.EMPTY: valid & (total == 0),
-        Status.BAD_DATA: ~valid | ~(whole | facts["is_poisson"]),
-        Status.BACKGROUND_IGNORED: facts["background_lost"],
+        Status.EMPTY: is_valid & (total == 0),
+        Status.BAD_DATA: ~is_valid | ~(is_whole | metadata.is_poisson),
+        Status.BACKGROUND_IGNORED: metadata.is_background_lost,
     }
-    results["status"][places] += verdict.status_of(flags)
-    results["counts"][places] = np.where(valid, total, np.nan)
+    results["status"][indices] += summary.status_of(flags)
+    results["counts"][indices] = np.where(is_valid, total, np.nan)
     if "barycentric" in results:
-        results["barycentric"][places] = facts["barycentric"]
+        results["barycentric"][indices] = metadata.barycentric
 
 
-def _fit(fitting: Fitting, fitter: Fitter, batch: Batch, rows: np.ndarray) -> Rows:
-    model = fitting.model
-    values = guess.first_guess(fitting.network, fitter.grid, batch.gridded, model.plasma.abund)[rows]
-    start = to_coordinates(np.nan_to_num(values).clip(*model.plasma.bounds), fitter.velocity_floor)
-    odds = guess.component_odds(fitter.grid, batch.gridded)[rows] if model.components == "auto" else None
-    solution = solve(fitter.problem, batch, rows, start, odds, test_nucleus=model.nucleus == "auto")
-    guesses = {f"{name}_guess": column for name, column in zip(NAMES, values.T, strict=True)}
-    return verdict.judge(fitting, fitter, batch, solution) | guesses
+def _fitted(config: FitConfig, instrument: LoadedInstrument, search: Search, rows: np.ndarray) -> Columns:
+    model, gridded, start, guesses = config.model, search.batch.gridded, None, {}
+    for plasma in model.parameter_map.plasmas[:1]:
+        values = guess.estimates(config.network, instrument.scan_grid, gridded, model.abund)[0][rows]
+        start = to_coordinates(np.nan_to_num(values).clip(*model.bounds[:, plasma]), instrument.velocity_floor)
+        guesses = {f"{name}_guess": column for name, column in zip(NAMES, values.T, strict=True)}
+    odds = guess.component_odds(instrument.scan_grid, gridded)[rows] if config.tests_plasmas else None
+    solution = solve(search, rows, start, odds=odds, test_extras=config.tests_nucleus)
+    return summary.summarise_fits(config, search, solution, instrument.velocity_floor) | guesses
 
 
-def _estimate(fitting: Fitting, fitter: Fitter, batch: Batch, rows: np.ndarray) -> Rows:
-    values, errors = guess.estimates(fitting.network, fitter.grid, batch.gridded, fitting.model.plasma.abund)
-    return verdict.judge_estimates(
-        fitting, values[rows], errors[rows], np.max(np.asarray(batch.exact.exposure), axis=1)[rows]
-    )
+def _estimated(config: FitConfig, instrument: LoadedInstrument, search: Search, rows: np.ndarray) -> Columns:
+    values, errors = guess.estimates(config.network, instrument.scan_grid, search.batch.gridded, config.model.abund)
+    exposure = np.max(np.asarray(search.batch.exact.exposure), axis=1)
+    return summary.summarise_estimates(config, values[rows], errors[rows], exposure[rows])

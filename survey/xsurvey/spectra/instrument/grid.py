@@ -27,6 +27,9 @@ class LogGrid:
         """In cells from the first centre."""
         return np.log(energy) / self.step - self.first
 
+    def nearest(self, energy: np.ndarray) -> np.ndarray:
+        return self.position(energy).round().clip(0, self.size - 1)
+
     @property
     def centres(self) -> np.ndarray:
         return np.exp(self.step * (self.first + np.arange(self.size)))

@@ -15,19 +15,21 @@ if TYPE_CHECKING:
 
 HEIGHT, SLAB = 32, 512
 MAX_GROUPS = 4
-MOST_BAND_WEIGHTS = 8_000_000  # beyond this, one window a tile is too slow
 TAIL_BLOCKS = 256
 ROOM = 1.4  # how much wider a matrix may be than the one that it is like
 
 
 class Tolerance(NamedTuple):
-    """Shares of an output's weight."""
+    """The first two are shares of an output's weight."""
 
     dropped: float  # on each side of a window
     smoothed: float  # misplaced within the blocks of a tail
+    max_weights: int  # of all windows, beyond which a smoothed tail is quicker
 
 
-EXACT, ROUGH = Tolerance(3e-7, 5e-4), Tolerance(1e-3, 2e-2)
+# Absorption is applied later, and may leave a channel nothing but its tail, so a forward folding drops none of it.
+EXACT, ROUGH_FORWARD = Tolerance(3e-7, 5e-4, 8_000_000), Tolerance(3e-7, 2e-2, 2_000_000)
+ROUGH_BACKWARD = Tolerance(1e-3, 2e-2, 8_000_000)
 
 
 class _Tile(NamedTuple):
@@ -47,7 +49,7 @@ def tiled(
     tiles, weights = [], 0
     for first, block in _blocks(left, right):
         tiles.append(_window(first, block, tolerance.dropped))
-        if (weights := weights + tiles[-1].weights.size) > MOST_BAND_WEIGHTS:
+        if (weights := weights + tiles[-1].weights.size) > tolerance.max_weights:
             tiles.clear()
             return _with_tail(_blocks(left, right), outputs, inputs, tolerance.smoothed, like)
     groups = _grouped(tiles, like if like and like.tail is None else None)

@@ -2,19 +2,29 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xsurvey.errors import XsurveyError
+from xsurvey.options import Span
+from xsurvey.runtime.cache import cached_on_disk
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic.atomdb import AtomdbFiles
 from xsurvey.spectra.instrument.grid import LogGrid
+from xsurvey.spectra.instrument.sampling import Sampling
 from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S
 from xsurvey_kernels.spectra.models.splines import CUBIC, QUINTIC
+
+if TYPE_CHECKING:
+    from xsurvey_kernels.spectra.models.plasma import PlasmaTable
 
 OVERSAMPLING = 2
 # In cycles per cell. A smooth cut keeps the ringing of narrow lines out of a faint, distant continuum.
 CUTOFF, CUTOFF_WIDTH = 0.43, 0.03
 RINGING_CELLS = 64
+MAX_TABLE_BYTES = 1000 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -24,11 +34,10 @@ class TableSpec:
     atomdb: AtomdbFiles | None
     abund: str
     observed: LogGrid
-    kt: tuple[float, float]
-    redshift: tuple[float, float]
-    velocity: tuple[float, float]
-    velocity_floor: float
-    width_step: float
+    sampling: Sampling
+    kt: Span
+    shifts: tuple[int, int]  # the least and greatest ln(1 + z), in whole cells
+    velocity: Span
     free_elements: tuple[int, ...] = ()  # atomic numbers, each with a component of its own
     held_elements: tuple[tuple[int, float], ...] = ()  # with their abundances
 
@@ -43,26 +52,51 @@ class TableSpec:
 
     @property
     def rest(self) -> LogGrid:
-        low, high = (math.floor(math.log1p(z) / self.observed.step) for z in self.redshift)
-        return self.observed.widened(len(QUINTIC) - low, len(QUINTIC) + high)
+        return self.observed.widened(len(QUINTIC) - self.shifts[0], len(QUINTIC) + self.shifts[1])
 
     @property
     def widths(self) -> np.ndarray:
         """Nodes of the width coordinate, with one to spare at each end."""
-        low, high = (math.log(v**2 + self.velocity_floor**2) for v in self.velocity)
-        return low + self.width_step * np.arange(-1, max(math.ceil((high - low) / self.width_step), 1) + 2)
+        _, step, floor = self.sampling
+        low, high = (math.log(v**2 + floor**2) for v in self.velocity)
+        return low + step * np.arange(-1, max(math.ceil((high - low) / step), 1) + 2)
 
-    def nodes(self, temperatures: np.ndarray) -> range:
-        first = min(int(np.searchsorted(temperatures, self.kt[0], "right")) - 1, len(temperatures) - 2)
-        return range(first, max(int(np.searchsorted(temperatures, self.kt[1])), first + 1) + 1)
+    @property
+    def nodes(self) -> range:
+        temperatures = atomic.temperatures(self.atomdb)
+        first = np.clip(np.searchsorted(temperatures, self.kt[0], "right") - 1, 0, len(temperatures) - 2)
+        return range(first, np.clip(np.searchsorted(temperatures, self.kt[1]), first + 1, len(temperatures) - 1) + 1)
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * len(self.nodes) * len(self.widths) * self.components * self.rest.size
 
 
+@lru_cache(maxsize=4)
+def on_device(spec: TableSpec) -> "PlasmaTable":
+    """Plasmas with equal tables share one copy."""
+    import jax
+
+    from xsurvey_kernels.spectra.models.plasma import PlasmaTable
+
+    temperatures, emission = tabulate(spec)
+    scalars = np.array([spec.widths[0], spec.sampling.width_step, spec.observed.step], np.float32)
+    zero_shift = np.int32(spec.observed.first - spec.rest.first)
+    return jax.device_put(PlasmaTable._make([emission, temperatures.astype(np.float32), *scalars, zero_shift]))
+
+
+@cached_on_disk
 def tabulate(spec: TableSpec) -> tuple[np.ndarray, np.ndarray]:
     """Temperatures, and the (kT, width, component, cell) array that `PlasmaTable` describes."""
+    if spec.nbytes > MAX_TABLE_BYTES:
+        raise XsurveyError(
+            f"the model table would take {spec.nbytes / 1024**2:.0f} MB, over the limit of {MAX_TABLE_BYTES >> 20}; "
+            "narrow --band or the --range of kT, velocity or redshift, or free fewer elements"
+        )
     from scipy import fft, special
 
     apec, rest = atomic.load_apec(spec.atomdb), spec.rest
-    variances = (np.exp(spec.widths) - spec.velocity_floor**2) / (LIGHT_KM_S * rest.step) ** 2
+    variances = (np.exp(spec.widths) - spec.sampling.velocity_floor**2) / (LIGHT_KM_S * rest.step) ** 2
     margin = RINGING_CELLS + math.ceil(8 * math.sqrt(variances[-1]))
     size = fft.next_fast_len(rest.size + 2 * margin, real=True)
     fine = LogGrid(rest.step / OVERSAMPLING, (rest.first - margin) * OVERSAMPLING, size * OVERSAMPLING)
@@ -77,7 +111,7 @@ def tabulate(spec: TableSpec) -> tuple[np.ndarray, np.ndarray]:
     abundances = atomic.relative_abundances(spec.abund)
     for element, abundance in spec.held_elements:
         abundances[element] *= abundance
-    nodes = spec.nodes(apec.temperatures)
+    nodes = spec.nodes
     table = np.empty((len(nodes), len(variances), spec.components, rest.size), np.float32)
     for row, node in zip(table, nodes, strict=True):
         (lines, times_variance), continuum = _transforms(spec, apec, node, abundances, fine, frequency)

@@ -17,7 +17,8 @@ from xsurvey.store.provenance import software_versions
 from xsurvey.store.weights import write_weights
 from xsurvey_kernels.spectra.baseline import Gridded
 from xsurvey_kernels.spectra.likelihood.folding import Banded
-from xsurvey_kernels.spectra.models.parameters import NAMES, to_errors, to_values
+from xsurvey_kernels.spectra.models.coordinates import to_errors, to_values
+from xsurvey_kernels.spectra.models.parameters import NAMES
 from xsurvey_kernels.spectra.networks.cnn import Cnn
 from xsurvey_kernels.spectra.networks.mlp import VELOCITY_FLOOR, Estimate, Mlp
 from xsurvey_kernels.spectra.networks.paper import PaperMlp
@@ -65,15 +66,11 @@ def estimates(source: NetworkFile, grid: LogGrid | None, spectra: Gridded, abund
 
     The spectra are on `grid`, or without one on the network's own cells.
     """
-    at, errors = (np.asarray(array, float) for array in _run(source, grid, spectra)[:2])
-    values = to_values(at, VELOCITY_FLOOR)
+    coords, errors = (np.asarray(array, float) for array in _run(source, grid, spectra)[:2])
+    values = to_values(coords, VELOCITY_FLOOR)
     errors = np.where(np.isin(NAMES, source.estimates), to_errors(values, errors, VELOCITY_FLOOR), np.nan)
     scale = between_tables(source.record["settings"]["abund"], abund)
     return values * scale, errors * scale
-
-
-def first_guess(source: NetworkFile, grid: LogGrid, spectra: Gridded, abund: str) -> np.ndarray:
-    return estimates(source, grid, spectra, abund)[0]
 
 
 @cache

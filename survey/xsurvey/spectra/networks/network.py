@@ -14,7 +14,7 @@ from xsurvey.spectra.band import Band
 from xsurvey.spectra.instrument import regrid
 from xsurvey.spectra.instrument.channels import Channels
 from xsurvey.spectra.instrument.grid import LogGrid
-from xsurvey.spectra.models.settings import ModelSettings
+from xsurvey.spectra.models.spec import ModelSpec
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.weights import read_record
 from xsurvey_kernels.spectra.models.parameters import NAMES
@@ -90,18 +90,18 @@ class NetworkFile:
         """None for a network that takes any response."""
         return Band.of_record(self.record) if self.record["band"] else None
 
-    def check(self, channels: Channels, band: Band, settings: ModelSettings) -> None:
+    def check(self, channels: Channels, band: Band, model: ModelSpec) -> None:
         if self.band is None:
             return
-        trained, wanted = self.record["settings"], settings.record()
+        trained, wanted = self.record["settings"], model.settings()
         differences = {
             f"the response {self.record['response_name']}": self.record["response"] != channels.digest,
             " ".join(f"--band {low:g} {high:g}" for low, high in self.band.ranges): str(self.band) != str(band),
-            f"--nh {trained['nh']:g}": not math.isclose(trained["nh"], wanted["nh"]),
+            f"--nh {trained['nh']:g}": not math.isclose(trained["nh"], wanted["nh"] or 0),
             f"--abund {trained['abund']}": trained["abund"] != wanted["abund"],
             "other atomic data": _atomic_data(trained) != _atomic_data(wanted),
         }
-        for name, value in wanted["freeze"].items():
+        for name, value in (item for item in wanted["freeze"].items() if item[0] in NAMES):
             low, high = trained["ranges"].get(name) or [trained["freeze"][name]] * 2
             # Line widths hardly move the other guesses, and the paper's prior has only one.
             differences[f"{name} {low:g}:{high:g}"] = name != "velocity" and not low <= value <= high

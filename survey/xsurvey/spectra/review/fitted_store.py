@@ -5,27 +5,33 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from xsurvey.errors import XsurveyError
-from xsurvey.options import Span
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.partitions import extent
-from xsurvey.spectra.data.inputs import Source, read_inputs
-from xsurvey.spectra.fitting.config import Fitting
-from xsurvey.spectra.fitting.loading import Fitter, Wanted, batches, by_response
+from xsurvey.spectra.band import Band
+from xsurvey.spectra.data.background import Backgrounds
+from xsurvey.spectra.data.inputs import InputSpectra, read_inputs
+from xsurvey.spectra.fitting.config import FitConfig
+from xsurvey.spectra.fitting.loading import ReadRequest, batches, by_instrument
+from xsurvey.spectra.fitting.space import LoadedInstrument
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.models import xspec
-from xsurvey.spectra.models.settings import PAPER_PRIOR
+from xsurvey.spectra.models.building import fit_model
+from xsurvey.spectra.models.spec import ModelSpec
+from xsurvey.spectra.networks.network import NetworkFile
 from xsurvey.spectra.review.ogip_bin import OgipBin, ogip_bin
 from xsurvey.spectra.sky import stored
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.zarr_store import attributes_of, read_array
-from xsurvey_kernels.spectra.likelihood.objective import ExactModel, Spectra
-from xsurvey_kernels.spectra.models.parameters import to_coordinates
+from xsurvey_kernels.spectra.likelihood.dataset import Dataset
+from xsurvey_kernels.spectra.likelihood.objective import Objective
+from xsurvey_kernels.spectra.models.coordinates import to_coordinates
+from xsurvey_kernels.spectra.models.parameters import Role
 
 BATCH = 32
 
@@ -39,66 +45,90 @@ class BinSpectrum(NamedTuple):
     background: np.ndarray
 
 
-@jax.jit
-def _expected(model: ExactModel, data: Spectra, at: jax.Array) -> tuple:
-    expected = model.expected(data, at, jax.numpy.stack([at, at], axis=1))[-1]
-    return expected.total, expected.under
+_expected_counts = jax.jit(Objective.expected_counts)
 
 
-class Review:
+def stored_config(attributes: dict[str, Any]) -> FitConfig:
+    """As much of the choices behind a finished store as it takes to fold its fits again."""
+    settings = attributes["settings"]
+    model = ModelSpec.of_record(attributes["model_spec"]) if "model_spec" in attributes else _preset_of(settings)
+    backgrounds = Backgrounds.of_record(settings, attributes.get("backgrounds", []))
+    return FitConfig(Band.of_record(settings), model, NetworkFile.at(None), backgrounds)
+
+
+def _preset_of(settings: dict[str, Any]) -> ModelSpec:
+    """Stores of 0.2.0 and earlier have no `model_spec`, but their settings give the options that made it."""
+    frozen, ranges, atomdb = dict(settings["freeze"]), dict(settings["ranges"]), settings["atomdb"]
+    if "nh" in frozen:  # which only a range of no width could do
+        ranges["nh"] = [frozen.pop("nh")] * 2
+    return fit_model(settings | {
+        "model": None, "freeze": frozen, "ranges": ranges, "separate_redshifts": "redshift_2" in frozen | ranges,
+        "atomdb": None if isinstance(atomdb, str) else InputFile.unchanged(atomdb["line"]).path,
+        "background_template": settings.get("background") == "template",
+    })  # fmt: skip
+
+
+class FittedStore:
     """An index is a bin's number or, without bins, a spectrum's flat position in the store."""
 
     def __init__(self, store: Path) -> None:
         self._store, self._attributes = store, attributes_of(store)
         self._is_binned = (store / stored.GROUP).is_dir()
         self._group = store / stored.GROUP if self._is_binned else store
-        self._fitting = Fitting.of_store(store, self._attributes)
+        self._config = stored_config(self._attributes)
         self._scratch = tempfile.TemporaryDirectory()
 
     def spectra(self, indices: Sequence[int]) -> Iterator[BinSpectrum]:
         found, done = {}, 0
-        for fitter, data, places, total, under in self._folded(indices):
-            edges = fitter.channels.bins[fitter.chosen]
-            for row, place in enumerate(places):
+        for instrument, data, positions, total, background in self._folded(indices):
+            edges = instrument.channels.bins[instrument.chosen]
+            for row, position in enumerate(positions):
                 good = np.broadcast_to(data.exposure[row] > 0, total[row].shape)
-                columns = (edges, data.counts[row], total[row], under[row])
-                found[place] = BinSpectrum(*(np.asarray(column if good.all() else column[good]) for column in columns))
+                columns = (edges, data.counts[row], total[row], background[row])
+                found[position] = BinSpectrum(
+                    *(np.asarray(column if good.all() else column[good]) for column in columns)
+                )
             while done in found:
                 yield found.pop(done)
                 done += 1
 
     def ogip(self, index: int) -> OgipBin:
-        ((fitter, data, _, _, under),) = self._folded([index])
-        return ogip_bin(fitter, self._wanted([index])[0], data, under[0])
+        ((instrument, data, _, _, background),) = self._folded([index])
+        return ogip_bin(instrument, self._requests([index])[0], data, background[0])
 
     def xspec_model(self, index: int) -> xspec.XspecModel:
-        model, (values,) = self._fitting.model, self._values(self._rows([index]))
+        model, (values,) = self._config.model, self._values(self._rows([index]))
         return xspec.model_for(model, dict(zip(model.names, values.tolist(), strict=True)))
 
-    def _folded(self, indices: Sequence[int]) -> Iterator[tuple[Fitter, Spectra, np.ndarray, np.ndarray, np.ndarray]]:
+    def _folded(
+        self, indices: Sequence[int]
+    ) -> Iterator[tuple[LoadedInstrument, Dataset, np.ndarray, np.ndarray, np.ndarray]]:
+        """Batches, with the position of each spectrum in `indices`, its expected counts and its background's."""
         use_compilation_cache()
-        model, values = self._fitting.model, self._values(self._rows(indices))
-        fitted = np.isfinite(values[:, 0])
-        absent = model.start
-        absent[model.layout.of_kind("norm")] = 1e-30
-        values = np.where(np.isnan(values), absent, values)
-        for fitter, pieces in by_response(self._fitting, self._wanted(indices)):
-            for data, facts in batches(pieces, BATCH):
-                places = facts["places"]
-                at = to_coordinates(values[np.resize(places, BATCH)], fitter.velocity_floor, model.names)
-                total, under = jax.device_get(_expected(fitter.problem.exact, data, at.astype(np.float32)))
-                total = np.where(np.resize(fitted[places], BATCH)[:, None], total, np.nan)
-                yield fitter, data, places, total, np.zeros_like(total) if under is None else under
+        model, values = self._config.model, self._values(self._rows(indices))
+        is_fitted = np.isfinite(values[:, model.parameter_map.norm])
+        values = np.where(
+            np.isnan(values), np.where([role is Role.NORM for role in model.roles], 1e-30, model.start), values
+        )
+        for instrument, blocks in by_instrument(self._config, self._requests(indices)):
+            for data, (positions, *_) in batches(blocks, BATCH):
+                padded = np.resize(positions, BATCH)
+                coords = to_coordinates(values[padded], instrument.velocity_floor, model.roles).astype(np.float32)
+                total, background, _ = jax.device_get(_expected_counts(instrument.space.exact, data, coords))
+                background = np.zeros_like(total) if background is None else background
+                yield instrument, data, positions, np.where(is_fitted[padded, None], total, np.nan), background
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
-        model = self._fitting.model
-
-        def column(name: str, span: Span) -> np.ndarray:
-            if (self._group / name).is_dir():
-                return read_array(self._group / name).ravel()[rows]
-            return np.full(len(rows), np.clip(np.mean(PAPER_PRIOR[name]), *span))  # which a network did not estimate
-
-        return np.column_stack(list(map(column, model.names, model.ranges)))
+        """What a network did not estimate is at its start."""
+        model = self._config.model
+        return np.column_stack(
+            [
+                read_array(self._group / name).ravel()[rows]
+                if (self._group / name).is_dir()
+                else np.full(len(rows), start)
+                for name, start in zip(model.names, model.start, strict=True)
+            ]
+        )
 
     def _rows(self, indices: Sequence[int]) -> np.ndarray:
         numbers = self._numbers
@@ -113,30 +143,30 @@ class Review:
             return read_array(self._group / "bin")
         return np.arange(read_array(self._group / "status").size, dtype=np.int32)
 
-    def _wanted(self, indices: Sequence[int]) -> list[Wanted]:
+    def _requests(self, indices: Sequence[int]) -> list[ReadRequest]:
         """In the order of their chunks."""
         starts = np.cumsum([0, *(np.prod(extent(source.stack.region)) for source in self._sources)])
-        wanted = []
-        for place, row in enumerate(self._rows(indices)):
-            source = self._sources[position := np.searchsorted(starts, row, "right") - 1]
-            offsets = np.unravel_index(row - starts[position], extent(source.stack.region))
+        requests = []
+        for position, row in enumerate(self._rows(indices)):
+            source = self._sources[number := np.searchsorted(starts, row, "right") - 1]
+            offsets = np.unravel_index(row - starts[number], extent(source.stack.region))
             box = tuple(
                 slice(int(s.start + o), int(s.start + o + 1)) for s, o in zip(source.stack.region, offsets, strict=True)
             )
-            wanted.append(Wanted(source, box, np.array([place])))
+            requests.append(ReadRequest(source, box, np.array([position])))
         return sorted(
-            wanted, key=lambda one: np.floor_divide([s.start for s in one.box], one.source.stack.chunk).tolist()
+            requests, key=lambda one: np.floor_divide([s.start for s in one.box], one.source.stack.chunk).tolist()
         )
 
     @cached_property
-    def _sources(self) -> list[Source]:
+    def _sources(self) -> list[InputSpectra]:
         return [replace(source, stack=source.stack.for_single_reads()) for source in self._read_sources()]
 
-    def _read_sources(self) -> list[Source]:
+    def _read_sources(self) -> list[InputSpectra]:
         if self._is_binned:
             return stored.stored_sources(self._store)
         records = self._attributes["responses"]
-        # One RMF or ARF for all may have been given in place of those that the inputs name.
+        # One RMF or ARF for all may have been given in position of those that the inputs name.
         common = [
             {str(record[kind] and InputFile.unchanged(record[kind]).path) for record in records}
             for kind in ("rmf", "arf")

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xsurvey.spectra.fitting.loading import Fitter, Wanted
+from xsurvey.spectra.fitting.loading import ReadRequest
+from xsurvey.spectra.fitting.space import LoadedInstrument
 from xsurvey.spectra.instrument.channels import Channels
 from xsurvey.spectra.instrument.responses import Blend
 from xsurvey.spectra.ogip.arf import read_arf
 from xsurvey.spectra.ogip.response import ResponseFiles, read_response
 from xsurvey.spectra.ogip.rmf import Response
-from xsurvey_kernels.spectra.likelihood.objective import Spectra
+from xsurvey_kernels.spectra.likelihood.dataset import Dataset
 
 KNOWN_BACKGROUND = 1e4  # times the source's exposure
 
@@ -32,24 +33,40 @@ class OgipBin(NamedTuple):
     background_is_model: bool
 
 
-def ogip_bin(fitter: Fitter, wanted: Wanted, data: Spectra, fitted_background: np.ndarray) -> OgipBin:
+def ogip_bin(
+    instrument: LoadedInstrument, request: ReadRequest, data: Dataset, fitted_background: np.ndarray
+) -> OgipBin:
     """The bin is the first row of `data`."""
-    stack, box, channels, chosen = wanted.source.stack, wanted.box, fitter.channels, fitter.chosen
+    stack, box, channels, chosen = request.source.stack, request.box, instrument.channels, instrument.chosen
     held = np.arange(len(channels.numbers)) if stack.values.shape[-1] == len(channels.numbers) else chosen
-    counts, reach = np.zeros((2, len(channels.numbers)))
-    counts[held], reach[held] = (values[0] for values in stack.read(box, stack.columns(channels, held)))
-    reach[chosen] *= data.exposure[0] > 0
+    counts, effective_exposure = np.zeros((2, len(channels.numbers)))
+    counts[held], effective_exposure[held] = (values[0] for values in stack.read(box, stack.columns(channels, held)))
+    effective_exposure[chosen] *= data.exposure[0] > 0
     seconds = stack.exposure if isinstance(stack.exposure, float) else float(np.max(stack.exposure[box]))
     throughput = (stack.throughput.energies, np.ravel(stack.throughput.factors[box])) if stack.throughput else None
-    rmf, arf = _response(wanted.source.response, throughput)
-    return OgipBin(channels, counts, seconds, reach / seconds, rmf, arf, *_background(fitter, data, fitted_background))
+    rmf, arf = _response(request.source.response, throughput)
+    return OgipBin(
+        channels,
+        counts,
+        seconds,
+        effective_exposure / seconds,
+        rmf,
+        arf,
+        *_background(instrument, data, fitted_background),
+    )
 
 
-def _background(fitter: Fitter, data: Spectra, fitted: np.ndarray) -> tuple[tuple[np.ndarray, np.ndarray] | None, bool]:
+def _background(
+    instrument: LoadedInstrument, data: Dataset, fitted: np.ndarray
+) -> tuple[tuple[np.ndarray, np.ndarray] | None, bool]:
     if data.background is None:
         return None, False
-    (level, scale, group, _), chosen, counts = data.background, fitter.chosen, np.zeros(len(fitter.channels.numbers))
-    if scale is None or group[0, -1] < len(chosen) - 1:
+    (level, scale, group, _), chosen, counts = (
+        data.background,
+        instrument.chosen,
+        np.zeros(len(instrument.channels.numbers)),
+    )
+    if scale is None or group is None or group[0, -1] < len(chosen) - 1:
         counts[chosen] = fitted * KNOWN_BACKGROUND
         return (counts, np.full_like(counts, 1 / KNOWN_BACKGROUND)), True
     scales = np.full_like(counts, scale[0].max())

@@ -13,9 +13,10 @@ from astropy.io import fits
 
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.partitions import extent, tiles, whole
-from xsurvey.spectra.fitting.variables import PARAMETERS
+from xsurvey.spectra.fitting.variables import parameter_variables
 from xsurvey.spectra.instrument.channels import Channels, read_channels
-from xsurvey.spectra.models.settings import ModelSettings
+from xsurvey.spectra.instrument.ogip_files import labelled, spectrum_keywords
+from xsurvey.spectra.models.spec import ModelSpec
 from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.store import zarr_store
 from xsurvey.store.zarr_store import Variable
@@ -28,16 +29,16 @@ CHUNK_PIXELS = 256
 @dataclass(frozen=True)
 class Fake:
     response: ResponseFiles
-    settings: ModelSettings
+    model: ModelSpec
     exposure: float
-    truth: np.ndarray  # (spectrum, 5) or (y, x, 5)
+    truth: np.ndarray  # (spectrum, coordinate) or (y, x, coordinate)
     output: Path
     wcs: str | None = None
 
     def keywords(self) -> dict[str, Any]:
         files = {"RESPFILE": self.response.rmf, "ANCRFILE": self.response.arf}
         links = {key: _link(file.path, self.output.parent) if file else "none" for key, file in files.items()}
-        return {"EXPOSURE": self.exposure, **links, "NH": self.settings.nh, "ABUND": self.settings.abund}
+        return {"EXPOSURE": self.exposure, **links, "NH": self.model.start_of("nh", 0), "ABUND": self.model.abund}
 
 
 def _link(target: Path, folder: Path) -> str:
@@ -61,8 +62,11 @@ def write(path: Path, fake: Fake, batches: Iterator[np.ndarray], dtype: str) -> 
     if suffix == ".zarr":
         return _write_zarr(path, fake, len(channels.numbers), batches, dtype)
     (_write_fits_cube if is_cube else _write_pha)(path, fake, channels, batches, dtype)
-    columns = zip(PARAMETERS.items(), fake.truth.reshape(-1, len(PARAMETERS)).T, strict=True)
-    truth = [fits.Column(name, "D", variable.units.strip("1"), array=values) for (name, variable), values in columns]  # type: ignore[union-attr]
+    columns = zip(parameter_variables(fake.model).items(), fake.truth.reshape(-1, len(fake.model.names)).T, strict=True)
+    truth = [
+        fits.Column(name, "D", each.units if each.units != "1" else None, array=values)
+        for (name, each), values in columns
+    ]
     hdu = fits.BinTableHDU.from_columns(truth, name="TRUTH")
     return fits.append(path, hdu.data, hdu.header, verify=False)
 
@@ -71,8 +75,8 @@ def _write_zarr(path: Path, fake: Fake, channels: int, batches: Iterator[np.ndar
     height, width, _ = fake.truth.shape
     attributes = {key.lower(): value for key, value in fake.keywords().items()}
     sizes, chunk = {"y": height, "x": width}, (max(CHUNK_PIXELS // width, 1), min(width, CHUNK_PIXELS))
-    zarr_store.add_variables(path, PARAMETERS, sizes, (height, width))
-    zarr_store.write_region(path, np.s_[:, :], dict(zip(PARAMETERS, np.moveaxis(fake.truth, 2, 0), strict=True)))
+    zarr_store.add_variables(path, parameter_variables(fake.model), sizes, (height, width))
+    zarr_store.write_region(path, np.s_[:, :], dict(zip(fake.model.names, np.moveaxis(fake.truth, 2, 0), strict=True)))
     counts = {"counts": Variable("counts", "count", dtype)}
     zarr_store.add_variables(path, counts, sizes | {"channel": channels}, (*chunk, channels))
     spectra = chain.from_iterable(batches)
@@ -85,12 +89,11 @@ def _write_zarr(path: Path, fake: Fake, channels: int, batches: Iterator[np.ndar
 
 def _cards(fake: Fake, channels: Channels) -> dict[str, Any]:
     """FITS headers are ASCII, so a response with any other name has to be given again when mapping."""
-    labels = {"TELESCOP": "UNKNOWN", "INSTRUME": "UNKNOWN", "FILTER": "NONE", "CHANTYPE": "PI"} | channels.labels
     cards = {
         key: value if str(value).isascii() and str(value).isprintable() else "none"
         for key, value in fake.keywords().items()
     }
-    return {"CREATOR": CREATOR, "LONGSTRN": "OGIP 1.0", **labels, **cards}
+    return {"CREATOR": CREATOR, **labelled(channels.labels), **cards}
 
 
 def _stream(path: Path, headers: list[fits.Header], blocks: Iterator[np.ndarray]) -> None:
@@ -113,13 +116,9 @@ def _write_pha(path: Path, fake: Fake, channels: Channels, batches: Iterator[np.
     fields = [("SPEC_NUM", "int32")] * (spectra > 1) + [("CHANNEL", "int32", length), ("COUNTS", dtype, length)]
     header = fits.BinTableHDU(np.zeros(1, fields), name="SPECTRUM").header
     header.update(
-        _cards(fake, channels),
-        NAXIS2=spectra if spectra > 1 else len(numbers),
-        HDUCLASS="OGIP", HDUCLAS1="SPECTRUM", HDUCLAS2="TOTAL", HDUCLAS3="COUNT", HDUVERS="1.2.1",
-        HDUCLAS4="TYPE:II" if spectra > 1 else "TYPE:I", DETCHANS=len(numbers), POISSERR=True,
-        AREASCAL=1.0, BACKSCAL=1.0, CORRSCAL=0.0, BACKFILE="none", CORRFILE="none", QUALITY=0, GROUPING=0, SYS_ERR=0,
-    )  # fmt: skip
-    header.update({f"TLMIN{len(fields) - 1}": numbers.min(), f"TLMAX{len(fields) - 1}": numbers.max()})
+        spectrum_keywords(numbers, len(fields) - 1) | _cards(fake, channels), AREASCAL=1.0, BACKSCAL=1.0, QUALITY=0
+    )
+    header.update({"NAXIS2": spectra, "HDUCLAS4": "TYPE:II"} if spectra > 1 else {"NAXIS2": len(numbers)})
 
     def rows() -> Iterator[np.ndarray]:
         done = 0

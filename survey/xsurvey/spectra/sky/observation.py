@@ -14,7 +14,7 @@ from xsurvey.runtime.partitions import extent
 from xsurvey.spectra import ogip
 from xsurvey.spectra.band import Band
 from xsurvey.spectra.data.background import Backgrounds
-from xsurvey.spectra.data.inputs import Source, read_inputs, read_stacks
+from xsurvey.spectra.data.inputs import InputSpectra, read_inputs, read_stacks
 from xsurvey.spectra.data.stack import Stack
 from xsurvey.spectra.instrument.channels import Channels
 from xsurvey.spectra.instrument.missions import CALORIMETER_BACK_SCALE, OTHER, Mission, mission_of
@@ -146,7 +146,7 @@ def read_sky(
     scratch: Path,
     barycentric: bool,
     backgrounds: Backgrounds,
-) -> tuple[list[Source], Observation | None]:
+) -> tuple[list[InputSpectra], Observation | None]:
     """Spectra that are ready to fit, or else an observation to bin."""
     path = files[0].path
     closed = _closed_frames(backgrounds)

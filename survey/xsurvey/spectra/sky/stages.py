@@ -10,7 +10,7 @@ from xsurvey.errors import XsurveyError
 from xsurvey.runtime.job import Stage, Task
 from xsurvey.runtime.partitions import tiles, whole
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.data.inputs import Source
+from xsurvey.spectra.data.inputs import InputSpectra
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.sky import stored
 from xsurvey.spectra.sky.bins.binning import Binning
@@ -39,7 +39,7 @@ class Mapper:
         self._parts = [(place, part) for place, reader in enumerate(self._readers) for part in reader.parts()]
         self.group, self._lookup = self.workspace.store / stored.GROUP, self.workspace.scratch / "bins.npy"
 
-    def binned(self, responses: Responses) -> Generator[Stage, list[Any], list[Source]]:
+    def binned(self, responses: Responses) -> Generator[Stage, list[Any], list[InputSpectra]]:
         self._layout = layout = yield from self._choose_bins()
         self._describe_bins(layout)
         yield from self._count(layout)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xsurvey.spectra.data.inputs import Source
+from xsurvey.spectra.data.inputs import InputSpectra
 from xsurvey.spectra.data.stack import Stack, Throughput
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.ogip.response import ResponseFiles
@@ -48,7 +48,7 @@ class FilteredChannels:
         return np.broadcast_to(np.searchsorted(self.ends, np.arange(self.shape[1]), "right") % 2, self.shape)[index]
 
 
-def stored_sources(store: Path, responses: Responses | None = None) -> list[Source]:
+def stored_sources(store: Path, responses: Responses | None = None) -> list[InputSpectra]:
     """The bins as a list of spectra. The input files are not needed, but the responses must be as they were."""
     group, responses = store / GROUP, responses or Responses(None, None)
     attributes = json.loads((group / "zarr.json").read_bytes())["attributes"]
@@ -80,7 +80,7 @@ def stored_sources(store: Path, responses: Responses | None = None) -> list[Sour
     for setup, run in groupby(setups.tolist()):
         rows, background = slice(start, start := start + len(list(run))), attributes["setups"][setup]["background"]
         stack = Stack(group, (rows,), rmf=None, arf=None, background=background and group / background, **shared)
-        sources.append(Source(stack, blends[setup], 0))
+        sources.append(InputSpectra(stack, blends[setup], 0))
     return sources
 
 

@@ -16,23 +16,25 @@ from xsurvey.runtime.offload import on_one_worker
 from xsurvey.runtime.partitions import extent
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.spectra.data.inputs import read_inputs
+from xsurvey.spectra.data.stack import check_exposure
 from xsurvey.spectra.instrument.responses import Responses
-from xsurvey.spectra.models import prior
-from xsurvey.spectra.models.settings import PAPER_PRIOR, ModelSettings, check_exposure
+from xsurvey.spectra.models.building import prior_model
+from xsurvey.spectra.models.spec import ModelSpec
 from xsurvey.spectra.networks.guess import estimates
 from xsurvey.spectra.networks.network import NetworkFile
 from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.spectra.options import BandArgument, TrainingKeywords
-from xsurvey.spectra.simulation.simulate import spanning
+from xsurvey.spectra.simulation import prior
 from xsurvey.spectra.training.cells import simulator_for
 from xsurvey.spectra.training.plots import plot_predictions
-from xsurvey.spectra.training.samples import BATCH, MOST_SPECTRA, Part, planned_parts, read_parts, read_truth
+from xsurvey.spectra.training.samples import BATCH, MAX_SPECTRA, Part, planned_parts, read_parts, read_truth
 from xsurvey.spectra.training.scores import Outcome, score
 from xsurvey.spectra.training.target import Target, check_count
 from xsurvey.store.provenance import InputFile
 from xsurvey.store.report import ReportFiles
 from xsurvey_kernels.spectra.baseline import Gridded
-from xsurvey_kernels.spectra.models.parameters import coordinate_errors, to_errors
+from xsurvey_kernels.spectra.inference.covariance import coordinate_errors
+from xsurvey_kernels.spectra.models.coordinates import to_errors
 from xsurvey_kernels.spectra.networks.simulation import rates_and_information
 
 CREATOR = "xsurvey spectra evaluate"
@@ -80,12 +82,9 @@ def evaluate_network(
     if paths and (len(exposures) or count is not None):
         raise XsurveyError("--exposure and --count are for simulated spectra; leave them out, or the inputs")
     weights, files = NetworkFile.at(network), ReportFiles.checked(output, CREATOR, overwrite) if output else None
-    chosen: list[Any] = [options.get(name) for name in ("nh", "abund", "freeze", "ranges", "atomdb")]
-    settings = _settings(weights, *chosen)
-    target = Target.checked(
-        ResponseFiles.at(rmf, arf), band or (weights.band.ranges if weights.band else None), settings
-    )
-    weights.check(target.channels, target.band, settings)
+    model = _model(weights, options)
+    target = Target.checked(ResponseFiles.at(rmf, arf), band or (weights.band.ranges if weights.band else None), model)
+    weights.check(target.channels, target.band, model)
     rng = np.random.default_rng([seed, 1])  # not the stream that any training draws from
     with tempfile.TemporaryDirectory() as scratch:
         if paths:
@@ -93,9 +92,7 @@ def evaluate_network(
                 _read(InputFile.at(path), Responses(rmf, arf or "none"), target, Path(scratch)) for path in paths
             ]
         else:
-            truth = prior.draw(
-                settings, rng, check_count("--count", 2000 if count is None else count, 10, MOST_SPECTRA)
-            )
+            truth = prior.draw(model, rng, check_count("--count", 2000 if count is None else count, 10, MAX_SPECTRA))
             seconds = map(check_exposure, exposures if len(exposures) else EXPOSURES)
             samples = [_Sample(f"{each:g} s", truth, planned_parts(truth, each)) for each in seconds]
         outcomes = _outcomes(weights, target, samples, rng, progress)
@@ -112,14 +109,15 @@ def evaluate_network(
     return report
 
 
-def _settings(weights: NetworkFile, nh: float | None, abund: str | None, *changes: Any) -> ModelSettings:
+def _model(weights: NetworkFile, options: TrainingKeywords) -> ModelSpec:
+    """What the options leave out is as the network was trained."""
     if weights.band is None:
-        if nh is None:
+        if options.get("nh") is None:
             raise XsurveyError("the shipped network suits any absorption; give --nh, or a --network from `train`")
-        return ModelSettings.checked(PAPER_PRIOR, nh, abund or "angr", *changes)
-    trained = weights.record["settings"]
+        return prior_model(options)
+    trained, given = weights.record["settings"], {name: value for name, value in options.items() if value is not None}
     spans = trained["ranges"] | {name: (value, value) for name, value in trained["freeze"].items()}
-    return ModelSettings.checked(spans, trained["nh"] if nh is None else nh, abund or trained["abund"], *changes)
+    return prior_model({"nh": trained["nh"], "abund": trained["abund"]} | given, spans)
 
 
 def _read(file: InputFile, responses: Responses, target: Target, scratch: Path) -> _Sample:
@@ -132,9 +130,8 @@ def _outcomes(
     weights: NetworkFile, target: Target, samples: list[_Sample], rng: np.random.Generator, progress: Progress
 ) -> list[Outcome]:
     use_compilation_cache()
-    settings, every = target.settings, np.concatenate([sample.truth for sample in samples])
-    tabulated = replace(settings, ranges=spanning(every, settings.nh).ranges)
-    simulator = simulator_for(replace(target, settings=tabulated), None)
+    model, every = target.model, np.concatenate([sample.truth for sample in samples])
+    simulator = simulator_for(replace(target, model=model.spanning(every)), None)
     onto_cells, area = weights.design.overlaps(target.bins), np.asarray(simulator.area)
     floor, outcomes, done = float(simulator.velocity_floor), [], 0
     for sample in samples:
@@ -143,8 +140,8 @@ def _outcomes(
             rates, information = rates_and_information(simulator, *(_whole(each) for each in (truth, seconds)))
             counts = rng.poisson(np.asarray(rates)[: len(truth)] * seconds) if counts is None else counts
             gridded = Gridded(*(_whole(each @ onto_cells.T) for each in (counts, seconds * area)))  # type: ignore[arg-type]
-            least = to_errors(_whole(truth), coordinate_errors(np.asarray(information), settings.free), floor)
-            results.append(np.stack([*estimates(weights, None, gridded, settings.abund), least])[:, : len(truth)])
+            least = to_errors(_whole(truth), coordinate_errors(np.asarray(information), model.free), floor)
+            results.append(np.stack([*estimates(weights, None, gridded, model.abund), least])[:, : len(truth)])
             progress(done := done + len(truth), len(every))
         outcomes.append(Outcome(sample.label, sample.truth, *np.concatenate(results, axis=1)))
     return outcomes

@@ -10,7 +10,7 @@ import numpy as np
 from xsurvey.options import Span
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.job import Done
-from xsurvey.spectra.models import prior
+from xsurvey.spectra.simulation import prior
 from xsurvey.spectra.training.cells import design_for, simulator_for
 from xsurvey.spectra.training.scores import delta68
 from xsurvey.spectra.training.sweep import Trials
@@ -18,7 +18,7 @@ from xsurvey.spectra.training.target import Target
 from xsurvey.store.zarr_store import write_region
 from xsurvey_kernels.spectra.baseline import Gridded
 from xsurvey_kernels.spectra.models.parameters import NAMES
-from xsurvey_kernels.spectra.networks.paper import Dataset, Epochs, Units
+from xsurvey_kernels.spectra.networks.paper import Epochs, TrainingSet, Units
 from xsurvey_kernels.spectra.networks.simulation import Simulator, poisson
 
 SPECTRA = 10_000  # of which a tenth are held out, to choose the epoch and the trial
@@ -27,7 +27,7 @@ PART = 500
 
 
 class Simulated(NamedTuple):
-    data: Dataset
+    data: TrainingSet
     units: Units
     unseen_inputs: jax.Array
     unseen_truth: np.ndarray
@@ -41,16 +41,16 @@ def _inputs(simulator: Simulator, units: Units, key: jax.Array, values: jax.Arra
 @lru_cache(maxsize=1)
 def simulate(target: Target, exposure: Span, seed: int) -> Simulated:
     """Counts are scaled to the longest exposure, as the paper scales its observation's."""
-    simulator, settings = simulator_for(target, design_for(target, "paper", 0, 0)), target.settings
-    units = Units(simulator.area.sum() * exposure[1], jnp.array(settings.bounds))
+    simulator, model = simulator_for(target, design_for(target, "paper", 0, 0)), target.model
+    units = Units(simulator.area.sum() * exposure[1], jnp.array(model.bounds))
     rng, size = np.random.default_rng(seed), SPECTRA + UNSEEN
-    truth, seconds = prior.draw(settings, rng, size), prior.log_uniform(rng, *exposure, (size, 1))
+    truth, seconds = prior.draw(model, rng, size), prior.log_uniform(rng, *exposure, (size, 1))
     parts = [
         _inputs(simulator, units, jax.random.key(rng.integers(2**31)), truth[rows], seconds[rows])
         for rows in np.arange(size).reshape(-1, PART)
     ]
     targets, seen = units.targets(jnp.array(truth[:SPECTRA])), SPECTRA // PART
-    data = Dataset(jnp.concatenate(parts[:seen]), targets, jnp.array(settings.free))
+    data = TrainingSet(jnp.concatenate(parts[:seen]), targets, jnp.array(model.free))
     return Simulated(data, units, jnp.concatenate(parts[seen:]), truth[SPECTRA:])
 
 

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from xsurvey.spectra.training.scores import OUTLIER, Outcome, delta68
 from xsurvey_kernels.spectra.models.parameters import NAMES
 
-MOST_POINTS = 5000
+MAX_POINTS = 5000
 UNITS = {"kT": " (keV)", "velocity": " (km/s)"}
 
 
@@ -18,7 +18,7 @@ def plot_predictions(outcomes: list[Outcome], names: list[str]) -> Figure:
         for place, outcome in enumerate(outcomes):
             truth, values = outcome.truth[:, NAMES.index(name)], outcome.values[:, NAMES.index(name)]
             measure = delta68(values, truth)
-            truth, values = truth[:MOST_POINTS], values[:MOST_POINTS]
+            truth, values = truth[:MAX_POINTS], values[:MAX_POINTS]
             style = {"s": 4, "linewidths": 0, "color": f"C{place}", "zorder": 2 - min(measure, 1), "rasterized": True}
             above.scatter(truth, values, label=f"{outcome.label}: {100 * measure:.2g}%", **style)
             below.scatter(truth, 100 * (values / np.where(truth, truth, np.nan) - 1), **style)

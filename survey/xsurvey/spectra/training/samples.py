@@ -9,13 +9,13 @@ import numpy as np
 from xsurvey.errors import XsurveyError
 from xsurvey.runtime.partitions import tiles
 from xsurvey.spectra import ogip
-from xsurvey.spectra.data.inputs import Source
+from xsurvey.spectra.data.inputs import InputSpectra
 from xsurvey.spectra.training.target import Target
 from xsurvey.store.fitsfile import open_plain_fits, uncompressed
 from xsurvey_kernels.spectra.models.parameters import NAMES
 
 BATCH = 250
-MOST_SPECTRA = 1_000_000
+MAX_SPECTRA = 1_000_000
 
 
 class Part(NamedTuple):
@@ -37,12 +37,12 @@ def read_truth(path: Path, spectra: int, scratch: Path) -> np.ndarray:
         truth = np.column_stack([np.array(tables[0].data[name], float) for name in NAMES])
     if truth.shape != (spectra, len(NAMES)) or not np.isfinite(truth).all():
         raise XsurveyError(f"{path}: its TRUTH is not {spectra:,} rows of numbers; {remedy}")
-    if spectra > MOST_SPECTRA:
-        raise XsurveyError(f"{path}: holds {spectra:,} spectra; give at most {MOST_SPECTRA:,}")
+    if spectra > MAX_SPECTRA:
+        raise XsurveyError(f"{path}: holds {spectra:,} spectra; give at most {MAX_SPECTRA:,}")
     return truth
 
 
-def read_parts(sources: list[Source], truth: np.ndarray, target: Target) -> Iterator[Part]:
+def read_parts(sources: list[InputSpectra], truth: np.ndarray, target: Target) -> Iterator[Part]:
     """Of one file."""
     for stack in (source.stack for source in sources):
         shape, columns = stack.values.shape[:-1], stack.columns(target.channels, target.chosen)

@@ -14,10 +14,11 @@ from xsurvey.runtime.job import Device, Job, Stage, Stages, Task
 from xsurvey.runtime.partitions import Box, extent, tiles, whole
 from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_job
-from xsurvey.spectra.models.settings import ModelSettings, check_exposure
+from xsurvey.spectra.data.stack import check_exposure
+from xsurvey.spectra.models.building import prior_model
 from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.spectra.options import BandArgument, TrainingKeywords
-from xsurvey.spectra.training.target import MOST_DEPTH, MOST_STEPS, MOST_WIDTH, Target, check_count
+from xsurvey.spectra.training.target import MAX_DEPTH, MAX_STEPS, MAX_WIDTH, Target, check_count
 from xsurvey.store import zarr_store
 from xsurvey.store.workspace import Workspace
 from xsurvey.store.zarr_store import Variable
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 KIND = "sweep"
 WIDTHS, DEPTHS = (128, 64, 32, 16), (4, 3, 2, 1)
-MOST_TRIALS = 1000
+MAX_TRIALS = 1000
 LOSS = Variable("least mean squared error on the held-out spectra, over the epochs")
 
 
@@ -67,23 +68,23 @@ def sweep_networks(
 
     A task trains one network; or, to fill a GPU, `together` trials of every depth.
     """
-    settings, exposure = ModelSettings.of(options), check_exposure(exposure)
+    model, exposure = prior_model(options), check_exposure(exposure)
     axes = {
-        "width": [check_count("--width", width, 2, MOST_WIDTH) for width in dict.fromkeys(widths)],
-        "depth": [check_count("--depth", depth, 1, MOST_DEPTH) for depth in dict.fromkeys(depths)],
-        "trial": list(range(check_count("--trials", trials, 1, MOST_TRIALS))),
+        "width": [check_count("--width", width, 2, MAX_WIDTH) for width in dict.fromkeys(widths)],
+        "depth": [check_count("--depth", depth, 1, MAX_DEPTH) for depth in dict.fromkeys(depths)],
+        "trial": list(range(check_count("--trials", trials, 1, MAX_TRIALS))),
     }
     if not all(axes.values()):
         raise XsurveyError("there is nothing to train; give at least one width and one depth")
-    check_count("--epochs", epochs, 1, MOST_STEPS)
+    check_count("--epochs", epochs, 1, MAX_STEPS)
     sizes = {name: len(values) for name, values in axes.items()}
     chunk = (1, sizes["depth"] if together > 1 else 1, min(check_count("--together", together, 1, 64), trials))
 
     def stages(workspace: Workspace) -> Stages:
-        target, store = Target.checked(ResponseFiles.at(rmf, arf), band, settings), workspace.store
+        target, store = Target.checked(ResponseFiles.at(rmf, arf), band, model), workspace.store
         choices = {**target.band.record(), "exposure": exposure, "widths": axes["width"], "depths": axes["depth"]}
         choices |= {"trials": trials, "epochs": epochs, "together": together, "seed": seed}
-        workspace.begin({"settings": {**settings.record(), **choices}, "responses": [target.files.record()]})
+        workspace.begin({"settings": {**model.settings(), **choices}, "responses": [target.files.record()]})
         for name, values in axes.items():
             zarr_store.add_variables(store, {name: Variable(name, dtype="int32")}, {name: len(values)}, (len(values),))
             zarr_store.write_region(store, (slice(None),), {name: np.array(values)})

@@ -13,7 +13,8 @@ from xsurvey.options import PathArgument, Span
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.offload import on_one_worker
 from xsurvey.runtime.progress import Progress, silent
-from xsurvey.spectra.models.settings import ModelSettings, check_exposure
+from xsurvey.spectra.data.stack import check_exposure
+from xsurvey.spectra.models.building import prior_model
 from xsurvey.spectra.networks.guess import new_network, save_network
 from xsurvey.spectra.networks.network import KIND, Design
 from xsurvey.spectra.ogip.response import ResponseFiles
@@ -21,7 +22,7 @@ from xsurvey.spectra.options import BandArgument, TrainingKeywords
 from xsurvey.spectra.training import paper
 from xsurvey.spectra.training.cells import design_for, simulator_for
 from xsurvey.spectra.training.checkpoint import Checkpoint
-from xsurvey.spectra.training.target import MOST_DEPTH, MOST_STEPS, MOST_WIDTH, Target, check_count
+from xsurvey.spectra.training.target import MAX_DEPTH, MAX_STEPS, MAX_WIDTH, Target, check_count
 from xsurvey.store.output import check_replaceable, staged
 from xsurvey.store.weights import is_weights
 from xsurvey_kernels.spectra.networks.paper import Epochs
@@ -74,14 +75,14 @@ def train_network(
     steps
         Each takes 256 new spectra; 10,000 by default. For the paper's network they are epochs, and 1,000.
     """
-    settings = ModelSettings.of(options)
+    model = prior_model(options)
     shortest, longest = sorted(map(check_exposure, exposure))
     architecture, path = architecture.lower(), Path(output).expanduser().resolve()
     size = _checked_size(architecture, width, depth, steps)
     is_ours = partial(is_weights, kind=KIND)
     check_replaceable(path, overwrite, is_ours)
     use_compilation_cache()
-    target = Target.checked(ResponseFiles.at(rmf, arf), band, settings)
+    target = Target.checked(ResponseFiles.at(rmf, arf), band, model)
     design = design_for(target, architecture, size.width, size.depth)
     record = {**target.record(), **asdict(design), "exposure": [shortest, longest], "steps": size.steps, "seed": seed}
     checkpoint = Checkpoint(path, record, overwrite)
@@ -97,9 +98,9 @@ def _checked_size(architecture: str, width: int | None, depth: int | None, steps
         raise XsurveyError(f"--architecture {architecture}: unknown; use one of {', '.join(ARCHITECTURES)}")
     usual = ARCHITECTURES[architecture]
     return Size(
-        check_count("--width", usual.width if width is None else width, 2, MOST_WIDTH),
-        check_count("--depth", usual.depth if depth is None else depth, 1, MOST_DEPTH),
-        check_count("--steps", usual.steps if steps is None else steps, 1, MOST_STEPS),
+        check_count("--width", usual.width if width is None else width, 2, MAX_WIDTH),
+        check_count("--depth", usual.depth if depth is None else depth, 1, MAX_DEPTH),
+        check_count("--steps", usual.steps if steps is None else steps, 1, MAX_STEPS),
     )
 
 
@@ -107,6 +108,6 @@ def _training(target: Target, design: Design, exposure: Span, size: Size, seed: 
     if design.architecture == "paper":
         data, units, *_ = paper.simulate(target, exposure, seed)
         return Epochs(data, units, size.width, [size.depth], [0], seed)
-    spans = (jnp.array(span, float) for span in (target.settings.bounds, exposure))
+    spans = (jnp.array(span, float) for span in (target.model.bounds, exposure))
     source = jax.tree_util.Partial(partial(from_prior, size=BATCH), simulator_for(target, design), *spans)
-    return Streaming(new_network(design, seed), source, jnp.array(target.settings.free), size.steps, seed)
+    return Streaming(new_network(design, seed), source, jnp.array(target.model.free), size.steps, seed)

@@ -23,8 +23,8 @@ from xsurvey.runtime.progress import Progress, silent
 from xsurvey.runtime.runner import run_tasks
 from xsurvey.store.output import staged
 
-MOST_A_RUN, FEWEST_A_RUN, RUNS = 200_000, 20_000, 8
-MOST_PROTONS = 50_000_000
+MAX_A_RUN, FEWEST_A_RUN, RUNS = 200_000, 20_000, 8
+MAX_PROTONS = 50_000_000
 DATA_SETS = {
     "G4LEDATA": "EMLOW",
     "G4ENSDFSTATEDATA": "ENSDFSTATE",
@@ -54,9 +54,9 @@ def simulate_particles(
     `model` is a TOML file, or the name of a built-in one. `data` is the folder of Geant4's data sets,
     by default $GEANT4_DATA_DIR. The library depends on `protons` and `seed`, not on the workers.
     """
-    check_range("--protons", protons, 1, MOST_PROTONS)
+    check_range("--protons", protons, 1, MAX_PROTONS)
     mass_model, environment = read_mass_model(model), geant4_environment(data)
-    size = min(max(-(-protons // RUNS), FEWEST_A_RUN), MOST_A_RUN)
+    size = min(max(-(-protons // RUNS), FEWEST_A_RUN), MAX_A_RUN)
     counts = [min(size, protons - start) for start in range(0, protons, size)]
     with staged(output, overwrite, is_library) as path:
         parts = [path.with_name(f"{run}.npz") for run in range(len(counts))]

@@ -13,7 +13,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra import ogip
-from xsurvey.spectra.models.settings import check_exposure
+from xsurvey.spectra.data.stack import check_exposure
 from xsurvey.spectra.ogip.response import ResponseFiles
 from xsurvey.spectra.sky.options import numbers
 from xsurvey.store.provenance import InputFile

@@ -10,7 +10,7 @@ import numpy as np
 
 from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra import ogip
-from xsurvey.spectra.models.settings import check_exposure
+from xsurvey.spectra.data.stack import check_exposure
 from xsurvey.spectra.ogip.headers import Keywords
 from xsurvey.spectra.ogip.subspace import Component, filters_on
 from xsurvey.spectra.sky.events import gti_tables

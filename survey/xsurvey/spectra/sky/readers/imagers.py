@@ -91,7 +91,7 @@ class ImageReader(EventReader):
             if (kept := kept & placed).any():
                 chosen = selection(kept)
                 chips = [events["chip"][chosen] == good.chip for good in times] if len(times) > 1 else None
-                tables = None if chips is None else np.select(chips, range(len(times)))  # type: ignore[arg-type]
+                tables = None if chips is None else np.select(chips, range(len(times)))
                 yield y[chosen], x[chosen], self.in_band.take(channels[chosen]), tables
 
     def _checked_shape(self, low: np.ndarray, high: np.ndarray) -> tuple[int, int]:

@@ -79,7 +79,7 @@ def _columns(hdu: Any) -> tuple[dict[str, Any], "str | WCS"]:
     names = [name.upper() for name in hdu.columns.names]
     stated = tuple(name.strip() for name in keywords.text(hdu.header, "MFORM1").upper().split(","))
     pair = next((pair for pair in (stated, *FRAMES) if len(pair) == 2 and {*pair} <= {*names}), None)
-    if pair is None or (frame := FRAMES.get(stated if len(stated) == 2 else pair)) is None:  # type: ignore[arg-type]
+    if pair is None or (frame := FRAMES.get(stated if len(stated) == 2 else pair)) is None:
         raise ValueError("its regions are not in X and Y, DETX and DETY, or RA and DEC; make them in one of those")
     columns = {name: np.array(hdu.data[name]) for name in ("SHAPE", "COMPONENT", "R", "ROTANG") if name in names}
     columns |= {"X": np.array(hdu.data[pair[0]]), "Y": np.array(hdu.data[pair[1]])}

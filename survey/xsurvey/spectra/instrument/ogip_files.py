@@ -1,23 +1,37 @@
-"""A bin's spectrum, background and responses as OGIP extensions (OGIP/92-007 and CAL/GEN/92-002)."""
+"""Writes spectra and responses as OGIP extensions (OGIP/92-007 and CAL/GEN/92-002)."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from astropy.io import fits
 
-from xsurvey.results.fits_output import plain
 from xsurvey.spectra.instrument.channels import Channels
 from xsurvey.spectra.ogip.rmf import Response
+from xsurvey.store.keywords import plain
 
 BAD_CHANNEL = 5
-NO_FILES = {"RESPFILE": "none", "ANCRFILE": "none", "BACKFILE": "none", "CORRFILE": "none"}
+NO_FILES: dict[str, Any] = {"RESPFILE": "none", "ANCRFILE": "none", "BACKFILE": "none", "CORRFILE": "none"}
 
 
-def _table(name: str, columns: list[fits.Column], channels: Channels, **keywords: Any) -> fits.BinTableHDU:
+def labelled(labels: Mapping[str, str]) -> dict[str, str]:
+    """The keywords that every OGIP extension needs."""
+    usual = {"TELESCOP": "UNKNOWN", "INSTRUME": "UNKNOWN", "FILTER": "NONE", "CHANTYPE": "PI", "LONGSTRN": "OGIP 1.0"}
+    return usual | {key: plain(text) for key, text in labels.items()}
+
+
+def spectrum_keywords(numbers: np.ndarray, channel_column: int) -> dict[str, Any]:
+    """Of a type I spectrum of Poisson counts that names no other file."""
+    return NO_FILES | {
+        "HDUCLASS": "OGIP", "HDUCLAS1": "SPECTRUM", "HDUCLAS2": "TOTAL", "HDUCLAS3": "COUNT", "HDUCLAS4": "TYPE:I",
+        "HDUVERS": "1.2.1", "DETCHANS": len(numbers), "POISSERR": True, "SYS_ERR": 0, "GROUPING": 0, "CORRSCAL": 0.0,
+        f"TLMIN{channel_column}": int(numbers.min()), f"TLMAX{channel_column}": int(numbers.max()),
+    }  # fmt: skip
+
+
+def _table(name: str, columns: list[fits.Column], channels: Channels | Response, **keywords: Any) -> fits.BinTableHDU:
     hdu = fits.BinTableHDU.from_columns(columns, name=name)
-    labels = {"TELESCOP": "UNKNOWN", "INSTRUME": "UNKNOWN", "FILTER": "NONE", "CHANTYPE": "PI"} | channels.labels
-    hdu.header.update({key: plain(text) for key, text in labels.items()}, LONGSTRN="OGIP 1.0", HDUCLASS="OGIP")
-    hdu.header.update(keywords)
+    hdu.header.update(labelled(channels.labels) | {"HDUCLASS": "OGIP"} | keywords)
     return hdu
 
 
@@ -39,10 +53,7 @@ def spectrum(
             keywords[name] = float(f"{usual:.7g}")
         else:
             columns.append(fits.Column(name, "E", array=np.where(good, scale, usual)))
-    described = {"HDUCLAS1": "SPECTRUM", "HDUCLAS2": "TOTAL", "HDUCLAS3": "COUNT", "HDUCLAS4": "TYPE:I"}
-    described |= {"HDUVERS": "1.2.1", "DETCHANS": len(counts), "POISSERR": True, "SYS_ERR": 0, "GROUPING": 0}  # type: ignore[dict-item]
-    numbered = {"TLMIN1": int(channels.numbers.min()), "TLMAX1": int(channels.numbers.max()), "CORRSCAL": 0.0}
-    return _table("SPECTRUM", columns, channels, **(described | numbered | NO_FILES | keywords))
+    return _table("SPECTRUM", columns, channels, **spectrum_keywords(channels.numbers, 1) | keywords)
 
 
 def effective_area(channels: Channels, bins: np.ndarray, area: np.ndarray) -> fits.BinTableHDU:

@@ -1,0 +1,52 @@
+"""Each spectrum's first coarse fit: the best from several starting points."""
+
+import numpy as np
+
+from xsurvey_kernels.spectra.models.parameter_map import ABSENT
+from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, KT, NORM, REDSHIFT, VELOCITY, Role
+from xsurvey_kernels.spectra.search.space import Candidates, Search, SearchSpace
+
+COOLER = (-1.0, 0.3)  # in ln kT and abundance
+
+
+def from_plasma(search: Search, rows: np.ndarray, plasma: np.ndarray, has_extras: bool) -> Candidates:
+    """With one plasma that starts at these five coordinates, and with or without what the model adds to it."""
+    space, structure, first = search.space, search.parameter_map, search.parameter_map.plasmas[0]
+    start, held = np.tile(space.start, (len(rows), 1)), np.zeros(len(space.start), bool)
+    metals = [n for n, parameter in enumerate(structure.parameters) if parameter.follows]
+    start[:, metals], start[:, first] = plasma[:, ABUNDANCE, None], plasma
+    for further in range(1, len(structure.plasmas)):
+        start[:, structure.plasmas[further, NORM]], held[structure.own_coordinates(further)] = ABSENT, True
+    if not has_extras:
+        start[:, structure.extra_amplitudes], held[structure.extras] = 0, True
+
+    starts = [start]
+    if has_extras or not held[structure.with_role(Role.COLUMN)].all():  # either passes for a hotter plasma
+        starts.append(start.copy())
+        starts[-1][:, first[[KT, ABUNDANCE]]] += COOLER
+    if has_extras and space.expected_shift is not None:  # the scan may have taken their line for the plasma's
+        starts += [at_expected_redshift(space, each, first) for each in starts]
+    return _best_from(search, rows, starts, held)
+
+
+def without_plasma(search: Search, rows: np.ndarray) -> Candidates:
+    """The norm starts at the flux of a flat spectrum with as many counts."""
+    start, gridded = np.tile(search.space.start, (len(rows), 1)), search.batch.gridded
+    counts, area = (np.asarray(values)[rows].sum(axis=1) for values in gridded)
+    start[:, search.parameter_map.norm] = np.log((counts + 1) / (area + 1e-20))
+    return _best_from(search, rows, [start], np.zeros(start.shape[1], bool))
+
+
+def at_expected_redshift(space: SearchSpace, coords: np.ndarray, plasma: np.ndarray) -> np.ndarray:
+    """With broad lines, which have a wide basin. `plasma` says where in `coords` its five are."""
+    moved, broadest = coords.copy(), space.bounds[1, space.parameter_map.plasmas[0, VELOCITY]]
+    moved[:, plasma[[REDSHIFT, VELOCITY]]] = space.expected_shift, broadest - 1
+    return moved
+
+
+def _best_from(search: Search, rows: np.ndarray, starts: list[np.ndarray], held: np.ndarray) -> Candidates:
+    """The parameters' other starts vary the first of `starts`, one at a time."""
+    for index, coordinate in search.space.other_starts:
+        if not held[index]:
+            starts = [*starts, np.where(np.arange(len(held)) == index, coordinate, starts[0])]
+    return search.fit(np.tile(rows, len(starts)), np.concatenate(starts), held, exact=False).best_per_spectrum()

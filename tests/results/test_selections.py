@@ -1,0 +1,60 @@
+"""Figures of any part of a Dataset."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import xarray as xr
+
+import toy
+import xsurvey
+
+
+@pytest.fixture(autouse=True)
+def no_figure_stays_open():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def maps(cube, toy_rmf):
+    return xsurvey.map_spectra(cube.with_name("cube.fits"), cube, rmf=toy_rmf, nh=toy.NH)
+
+
+def shown(selection, *name):
+    return np.ma.filled(xsurvey.plot_map(selection, *name).images[0].get_array(), np.nan)
+
+
+@pytest.mark.parametrize("store", ["cube", "binned"])
+def test_a_mask_leaves_holes(request, store):
+    maps = xr.open_zarr(request.getfixturevalue(store)).compute()
+    trusted = maps.where((maps["status"] == 0) & (maps["kT"] > 3.9))
+    for selection in (trusted, trusted[["kT"]], trusted["kT"], trusted.transpose()):
+        np.testing.assert_array_equal(shown(selection), trusted["kT"])
+    assert xsurvey.plot_map(trusted).wcs.has_celestial
+
+
+def test_a_part_keeps_its_place_on_the_sky(maps, sky, cube):
+    part = maps.isel(y=[3, 1], x=slice(2, 5))
+    np.testing.assert_array_equal(shown(part), maps["kT"].where(xr.DataArray([0, 1, 0, 1], dims="y"))[1:, 2:5])
+    assert xsurvey.plot_map(part).wcs.pixel_to_world(0, 0).separation(sky.pixel_to_world(2, 1)).arcsec < 1e-3
+    assert not hasattr(xsurvey.plot_map(xr.open_zarr(cube).isel(x=slice(2, 5))), "wcs")
+
+
+def test_a_row_and_a_pixel_are_lists(maps):
+    np.testing.assert_array_equal(xsurvey.plot_map(maps.isel(y=2)).lines[0].get_ydata(), maps["kT"][2])
+    assert xsurvey.plot_map(maps.isel(y=2, x=1)).lines[0].get_ydata() == [maps["kT"][2, 1]]
+
+
+def test_bins_keep_their_numbers(maps, tmp_path):
+    hot = maps.where(maps["kT"] > maps["kT"][2].max())
+    assert xsurvey.plot_bin(maps.isel(y=2, x=1))[0].get_legend().get_title().get_text() == "Bin 13"
+    assert xsurvey.plot_bin(hot, 23)[0].get_legend().get_title().get_text() == "Bin 23"
+    with pytest.raises(xsurvey.XsurveyError, match="does not hold bin 1;"):
+        xsurvey.plot_bin(hot, 1)
+    assert xsurvey.write_figure(hot, tmp_path / "hot.png") == []
+
+
+def test_some_events(events):
+    data = xr.open_zarr(events, chunks=None)
+    left = xsurvey.plot_events(data.isel(event=data["x"].values < 256), "image_all").images[0].get_array()
+    assert np.nansum(left[:, : left.shape[1] // 2]) > 0 == np.nansum(np.ma.filled(left, 0)[:, left.shape[1] // 2 :])
