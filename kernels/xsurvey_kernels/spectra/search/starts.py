@@ -45,8 +45,12 @@ def at_expected_redshift(space: SearchSpace, coords: np.ndarray, plasma: np.ndar
 
 
 def _best_from(search: Search, rows: np.ndarray, starts: list[np.ndarray], held: np.ndarray) -> Candidates:
-    """The parameters' other starts vary the first of `starts`, one at a time."""
-    for index, coordinate in search.space.other_starts:
-        if not held[index]:
-            starts = [*starts, np.where(np.arange(len(held)) == index, coordinate, starts[0])]
+    """The parameters' other starts vary the first of `starts`, one at a time; a column's vary them all."""
+    varied = [
+        np.where(np.arange(len(held)) == index, coordinate, start)
+        for index, coordinate in search.space.other_starts
+        for start in (starts if search.parameter_map.parameters[index].role is Role.COLUMN else starts[:1])
+        if not held[index]
+    ]
+    starts = [*starts, *varied]
     return search.fit(np.tile(rows, len(starts)), np.concatenate(starts), held, exact=False).best_per_spectrum()
