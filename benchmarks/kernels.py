@@ -80,7 +80,12 @@ def frame_kernels(rng):
         scorer(Method.checked("context")),
         Neighbours(*rng.uniform(1, 50, (len(Neighbours._fields), 2**17)).astype("f4")),
     )
-    yield "context (pairs)", 2**17, lambda: np.log1p(context.evidence(context.message(*near), *near)), 1e-3
+    yield (
+        "context (pairs)",
+        2**17,
+        lambda: np.log1p(context.evidence(np.arange(2**17, dtype="i4") % 4096 // 8, *near)),
+        1e-3,
+    )
 
     cascade = scorer(Method.checked("cascade"))
     images = (rng.random((COMPARED, 64, 64, 6)) < 0.001).astype("f4")

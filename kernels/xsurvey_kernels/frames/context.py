@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 FEATURES, WIDTH, MESSAGE = 16, 48, 12
 
@@ -71,18 +71,20 @@ class ContextNetwork(nnx.Module):
         self.last = nnx.Linear(WIDTH, 1, kernel_init=nnx.initializers.zeros, rngs=rngs)
         self.alone = nnx.Param(jnp.full((), -0.4))
 
-    def message(self, near: Neighbours) -> Float[Array, "pair message"]:
-        """What each neighbour tells the event's others: two tracks of one shower say more than two apart."""
-        hidden = jax.nn.silu(self.first(features(near)))
-        return jax.nn.softplus(self.tell(hidden) - 2) * (near.weight / near.track_rate)[:, None]
+    def evidence(self, near: Neighbours, owner: Int[Array, " pair"], events: int) -> Float[Array, " event"]:
+        """The sum over each event's neighbours. `owner` numbers each pair's event, and rises."""
 
-    def evidence(self, near: Neighbours, others: Float[Array, "pair message"]) -> Float[Array, " pair"]:
-        """`others` is the sum of the messages of the event's other neighbours."""
-        inputs = features(near)
-        hidden = jnp.concatenate([jax.nn.silu(self.first(inputs)), jnp.log1p(jnp.maximum(others, 0))], axis=1)
+        def total(values: Array) -> Array:
+            return jax.ops.segment_sum(values, owner, events, indices_are_sorted=True)
+
+        inputs, weight = features(near), near.weight / near.track_rate
+        hidden = jax.nn.silu(self.first(inputs))
+        # Each neighbour tells the event's others of itself: two tracks of one shower say more than two apart.
+        messages = jax.nn.softplus(self.tell(hidden) - 2) * weight[:, None]
+        hidden = jnp.concatenate([hidden, jnp.log1p(jnp.maximum(total(messages)[owner] - messages, 0))], axis=1)
         falloff = -inputs[:, 0] - 1
         strength = self.last(jax.nn.silu(self.second(hidden)))[:, 0] + falloff
-        return near.weight / near.track_rate * jnp.exp(jnp.minimum(strength, 12))
+        return total(weight * jnp.exp(jnp.minimum(strength, 12)))
 
     def log_ratio(self, evidence: Float[Array, " event"]) -> Float[Array, " event"]:
         """Of the likelihoods of particle and X-ray, from the sum over an event's neighbours."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from xsurvey_kernels.frames.grading import CENTRE, classify
@@ -29,6 +30,23 @@ class Islands(NamedTuple):
     valid: Bool[Array, " pixel"]
 
 
+def _first_from(keys: Int[Array, " pixel"], offset: Int[Array, ""]) -> Int[Array, " pixel"]:
+    """`searchsorted(keys, keys + offset)`. Few pixels are lit within a row's length, so only those are searched."""
+    own = jnp.arange(len(keys), dtype=keys.dtype)
+
+    def is_too_short(span: Array) -> Array:
+        return jnp.any((own + span < len(keys)) & (jnp.roll(keys, -span) - keys <= jnp.abs(offset)))
+
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        position, step = state
+        is_below = (position + step <= 0) | (keys.at[position + step - 1].get(mode="clip") < keys + offset)
+        return jnp.where(is_below, position + step, position), step // 2
+
+    span = lax.while_loop(is_too_short, lambda span: 2 * span, jnp.ones((), keys.dtype))
+    first = jnp.where(offset < 0, own - span + 1, own + 1)
+    return lax.while_loop(lambda state: state[1] > 0, halve, (first, span // 2))[0].clip(0, len(keys))
+
+
 def _members(keys: Int[Array, " pixel"], stride: Int[Array, ""]) -> Int[Array, "pixel 9"]:
     def three_from(first: Array, position: Array) -> list[Array]:
         found = []
@@ -39,9 +57,7 @@ def _members(keys: Int[Array, " pixel"], stride: Int[Array, ""]) -> Int[Array, "
         return found
 
     own = jnp.arange(len(keys), dtype=keys.dtype)
-    below, above = (
-        three_from(first, jnp.searchsorted(keys, first)) for first in (keys - stride - 1, keys + stride - 1)
-    )
+    below, above = (three_from(keys + offset, _first_from(keys, offset)) for offset in (-stride - 1, stride - 1))
     left, right = (jnp.where(jnp.roll(keys, -step) == keys + step, own + step, -1) for step in (-1, 1))
     return jnp.stack([*below, left, own, right, *above], axis=1)
 

@@ -1,7 +1,6 @@
 """The losses of the three networks, and the one loop that minimises any of them."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import jax
@@ -20,10 +19,7 @@ TRAINING_ODDS = 0.2
 
 def context_loss(network: ContextNetwork, key: Array, batch: tuple[Neighbours, Array, Array, Array]) -> Array:
     near, owner, is_particle, weight = batch
-    total = partial(jax.ops.segment_sum, segment_ids=owner, num_segments=len(weight), indices_are_sorted=True)
-    messages = network.message(near)
-    evidence = total(network.evidence(near, total(messages)[owner] - messages))
-    logit = network.log_ratio(evidence) + jnp.log(TRAINING_ODDS)
+    logit = network.log_ratio(network.evidence(near, owner, len(weight))) + jnp.log(TRAINING_ODDS)
     return jnp.average(optax.sigmoid_binary_cross_entropy(logit, is_particle), weights=weight)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from xsurvey.frames.detector.events import padded
 from xsurvey.frames.detector.nearby import Points, nearest
 from xsurvey.frames.detector.pixels import take
 from xsurvey.frames.detector.scene import Rates, Scene
@@ -53,18 +53,19 @@ def neighbours(scene: Scene, rates: Rates, events: np.ndarray) -> Iterator[tuple
 
 class ContextScorer:
     def __init__(self, network: ContextNetwork) -> None:
-        self.message = Compiled(network, lambda network, *near: network.message(Neighbours(*near)), BATCH)
-        self.evidence = Compiled(network, lambda network, told, *near: network.evidence(Neighbours(*near), told), BATCH)
+        self.evidence = Compiled(
+            network, lambda network, owner, *near: network.evidence(Neighbours(*near), owner, len(owner)), BATCH
+        )
         self.log_ratio = Compiled(network, ContextNetwork.log_ratio, BATCH * 4)
 
     def __call__(self, scene: Scene, rates: Rates, events: np.ndarray) -> np.ndarray:
         evidence = np.zeros(len(events), np.float32)
         for owner, near in neighbours(scene, rates, events):
-            if len(owner):
-                starts = np.flatnonzero(np.diff(owner, prepend=-1))
-                edges = np.append(starts, len(owner))
-                by_event = csr_array((np.ones(len(owner), np.float32), np.arange(len(owner)), edges))
-                messages = self.message(*near)
-                others = (by_event @ messages).repeat(np.diff(edges), axis=0) - messages
-                evidence[owner[starts]] = by_event @ self.evidence(others, *near)
+            start, is_first = 0, np.diff(owner, prepend=-1, append=-1) != 0
+            edges, rank = np.flatnonzero(is_first), np.cumsum(is_first[:-1], dtype=np.int32)
+            while start < len(owner):  # whole events to a batch; the padding belongs to none
+                stop = edges[np.searchsorted(edges, start + self.evidence.batch, "right") - 1]
+                local = padded(rank[start:stop] - rank[start], self.evidence.batch, self.evidence.batch)
+                sums = self.evidence(local, *(padded(column[start:stop], len(local)) for column in near))
+                evidence[owner[start:stop]], start = sums[local[: stop - start]], stop
         return self.log_ratio(evidence)
