@@ -164,3 +164,9 @@ def test_single_images_give_their_own_exposure_time(tmp_path):
     events = run(paths, tmp_path)
     assert (events.exposure, events.frame_time_assumed) == (15, False)
     np.testing.assert_array_equal(events.time, 2.5 * events.frame)
+
+
+def test_a_gain_in_kev_is_refused(tmp_path):
+    fits.writeto(tmp_path / "a.fits", np.random.default_rng(0).normal(1000, 3, (20, 64, 64)).round().astype("i2"))
+    with pytest.raises(XsurveyError, match="give --gain in eV per ADU"):
+        filter_frames(tmp_path / "a.fits", tmp_path / "a.zarr", gain=0.005)

@@ -9,6 +9,9 @@ from xsurvey import XsurveyError, filter_frames, plot_events, simulate_frames, t
 from xsurvey.frames.detector.pixels import Layout, Pixels
 from xsurvey.frames.detector.scene import Scene
 from xsurvey.frames.detector.settings import Thresholds
+from xsurvey.errors import collected_warnings
+from xsurvey.frames.filtering.plan import Bands
+from xsurvey.frames.filtering.rejection import estimate_rejection
 from xsurvey.frames.filtering.time_bins import change_times
 from xsurvey.frames.filters.own_charge import cluster_owners
 
@@ -93,6 +96,14 @@ def test_the_background_removed_is_known_at_every_threshold(tmp_path, client, cl
     assert events.exposure_gain == pytest.approx(gain, abs=2 * events.exposure_gain_error + 0.02)
     if is_measured:
         assert events.particle_share == pytest.approx(events.background.values.sum() / events.n_valid, rel=0.15)
+
+
+def test_events_that_contradict_the_tracks_get_a_warning():
+    bands = Bands([0.05, 1.0], [0.98, 0.02], [1e-6, 1e-7], [0.0, 3.5])  # thresholds, X-rays, variances, log ratios
+    for from_tracks, expected in ((700, 0), (20, 1)):
+        with collected_warnings() as warnings:
+            estimate_rejection(bands, np.array([9500, 500]), background=(from_tracks, 0.4), closed=None)
+        assert len(warnings) == expected
 
 
 def test_closed_frames_must_be_other_frames_filtered_alike(tmp_path, closed):

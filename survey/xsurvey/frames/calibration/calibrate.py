@@ -47,7 +47,7 @@ def calibrate_camera(
     energy in keV of the strongest line in the frames.
     Returns, under "amplifiers", each one's `peak` and `noise` in ADU, `gain` in eV/ADU, `fwhm` in eV and `cti`.
     """
-    check_range("--line", line, 0.05, 1000)
+    check_range("--line, in keV,", line, 0.05, 1000)
     suffix_of(output, [".toml"])
     picture = Path(output).expanduser().with_suffix(".png")
     for path in (picture, Path(output).expanduser()):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from xsurvey.errors import warn
 from xsurvey.frames.detector.scene import CELL, Rates, Scene
 from xsurvey.frames.filtering.efficiency import Calibration, Tables
 from xsurvey.frames.filtering.plan import Bands
@@ -22,6 +23,7 @@ RATIO_ERROR, RATIO_SMOOTHNESS, BAND_ERROR = 0.7, 1.5, 0.15  # all in the log of 
 # Closed frames differ a little from the observation. These are shares: of what the company of siblings removes,
 # alike at all thresholds, and of what chance removes, at each on its own.
 SIBLING_ERROR, CHANCE_ERROR = 0.15, 0.04
+MAX_PRIOR_SIGMAS = 3.0
 STEPS, MAX_STEP = 40, 0.5
 PILE_UP_RATE = 0.01  # soft clusters a frame in one cell of `Rates.brightness`
 
@@ -119,6 +121,11 @@ def _fit(
         step = start + gain @ (residuals + slopes @ (logs - start)) - logs
         logs += step / max(np.abs(step).max() / MAX_STEP, 1)
         logs[0] = min(logs[0], np.log(total))
+    if abs(logs[0] - start[0]) > MAX_PRIOR_SIGMAS * background[1]:
+        warn(
+            f"the events' company suggests {amount:,.0f} particle events, but the tracks {background[0]:,.0f}, so "
+            "p_cosmic and the background removed are doubtful; give closed frames of this camera with --background"
+        )
     covariance = (prior - gain @ slopes @ prior)[1:, 1:]
     removed, slopes = above @ shares, above @ share_slopes
     variance = np.einsum("ij,jk,ik->i", slopes, covariance, slopes) + removed * (1 - removed) / max(amount, 1)

@@ -21,6 +21,7 @@ from xsurvey.frames.inputs.scan import SCAN_ROWS, Block, block_size, check_disti
 from xsurvey.runtime.job import Stage, Task
 
 THRESHOLD = "xsurvey.frames.filtering.worker:threshold_frames"
+MIN_READ_NOISE = 1e-4  # keV, or 0.03 electrons
 
 
 class Mask(NamedTuple):
@@ -109,6 +110,8 @@ def take_frames(
     (bias,) = yield Stage("pedestal", [Task("xsurvey.frames.inputs.bias:measure_bias", (exposures, pedestal))])
     camera = exposures.camera.measured(bias)
     noise = max(amplifier.noise * amplifier.gain / 1000 for amplifier in camera.amplifiers)
+    if noise < MIN_READ_NOISE and min(amplifier.noise for amplifier in camera.amplifiers) > 0.5:  # ADU
+        raise XsurveyError(f"{name}: no sensor has a read noise of {1000 * noise:.2g} eV; give --gain in eV per ADU")
     thresholds = thresholds_for(noise)
     if not 3 * noise <= thresholds.event < thresholds.band[1]:
         raise XsurveyError(

@@ -51,7 +51,7 @@ def read_measured(file: InputFile, of_itself: bool = False) -> BackgroundFile:
     with open_fits(file.path) as hdus, ogip.reading(file.path, "background spectrum"):
         sources, marked = spectrum_tables(hdus)
         if not marked + sources:
-            raise ValueError("it has no SPECTRUM extension")
+            raise ValueError("it has no SPECTRUM extension; closed frames must first go through `frames filter`")
         table = PhaTable(file.path, Path(hdus.filename()), (marked + sources)[0])
 
         def whole(values: FitsArray | float) -> np.ndarray:
