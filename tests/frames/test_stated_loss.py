@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 
 from frames.test_methods import observe, rejected
 from xsurvey import XsurveyError, filter_frames, plot_events, simulate_frames, train_filter
+from xsurvey.errors import collected_warnings
 from xsurvey.frames.detector.pixels import Layout, Pixels
 from xsurvey.frames.detector.scene import Scene
 from xsurvey.frames.detector.settings import Thresholds
-from xsurvey.errors import collected_warnings
 from xsurvey.frames.filtering.plan import Bands
 from xsurvey.frames.filtering.rejection import estimate_rejection
 from xsurvey.frames.filtering.time_bins import change_times

@@ -37,7 +37,10 @@ def test_a_part_keeps_its_place_on_the_sky(maps, sky, cube):
     part = maps.isel(y=[3, 1], x=slice(2, 5))
     np.testing.assert_array_equal(shown(part), maps["kT"].where(xr.DataArray([0, 1, 0, 1], dims="y"))[1:, 2:5])
     assert xsurvey.plot_map(part).wcs.pixel_to_world(0, 0).separation(sky.pixel_to_world(2, 1)).arcsec < 1e-3
-    assert not hasattr(xsurvey.plot_map(xr.open_zarr(cube).isel(x=slice(2, 5))), "wcs")
+    for unplaced in (xr.open_zarr(cube).isel(x=slice(2, 5)), xr.open_zarr(cube).isel(x=slice(None, None, -1))):
+        assert not hasattr(xsurvey.plot_map(unplaced), "wcs")
+    coarse = maps[["kT"]].coarsen(x=2, y=2).mean()
+    np.testing.assert_array_equal(shown(coarse), coarse["kT"])
 
 
 def test_a_row_and_a_pixel_are_lists(maps):

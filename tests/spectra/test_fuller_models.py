@@ -1,5 +1,7 @@
 """A nucleus, free elements and absorption, several plasmas, intervals, and a response for each spectrum."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import optimize, special
@@ -42,6 +44,8 @@ def test_a_nucleus_is_kept_where_it_shines(fit, fold, tmp_path):
     for found in (pulls(maps, truth)[:, shines], toy.pulls(maps, toy.PLASMA)[~shines].T):
         np.testing.assert_allclose(np.nanstd(found, axis=1), 1, atol=0.25)
         np.testing.assert_allclose(np.nanmedian(found, axis=1), 0, atol=0.35)
+    row = int(np.argmin(maps["powerlaw_norm"].values))
+    assert FittedStore(Path(maps.encoding["source"])).xspec_model(row).expression == "TBabs*bapec"
     np.testing.assert_allclose(maps["bulk_velocity"], 299792.458 * (maps["redshift"] - 0.03) / 1.03)
 
 
@@ -71,6 +75,12 @@ def test_each_spectrum_gets_the_plasmas_it_needs(fit, fold, toy_rmf, tmp_path):
     assert np.array_equal(np.isfinite(maps["kT_2"]), maps["n_components"] > 1)
     found = pulls(maps, {"kT": 2.5, "norm": 1, "kT_2": 7.5, "norm_2": 0.5})[:, is_double & (maps["n_components"] == 2)]
     assert 0.6 < found.std() < 1.4
+
+    folded = xsurvey.expected_counts(maps.where(np.arange(60) > 0 * maps["kT"]), rmf=toy_rmf, exposure=1e6)
+    np.testing.assert_allclose(toy.cstat(counts, folded)[1:], maps["cstat"][1:], atol=0.5)
+    assert np.isnan(folded[0]).all()
+    with pytest.raises(xsurvey.XsurveyError, match="kT_2: is not fitted in this model"):
+        xsurvey.expected_counts(maps, rmf=toy_rmf, nh=toy.NH, exposure=1e6)
 
     review = FittedStore(tmp_path / "m.zarr")
     for row, spectrum in zip((5, 2), review.spectra([5, 2]), strict=True):
@@ -127,6 +137,11 @@ def test_each_spectrum_has_its_own_response_without_recompiling(fit, tmp_path):
     assert np.abs(toy.pulls(maps, toy.PLASMA)).max() < 0.15
     # Coarse and exact: for the first RMF, for it with relative areas, and for all the others.
     assert len(minimise.loaded) - before <= 6
+
+
+def test_every_tbabs_is_held_at_the_given_column():
+    model = fit_model({"model": "TBabs*powerlaw + TBabs*bapec", "nh": 2})
+    assert (model.constants["nh"], model.constants["nh_2"]) == (2, 2)
 
 
 @pytest.mark.parametrize(

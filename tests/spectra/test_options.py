@@ -88,4 +88,4 @@ def test_a_quick_look_keeps_to_frozen_values_and_ranges(fit, counts, tmp_path):
         7,
     ]
     assert maps["status"] & (Status.AT_BOUND | Status.POOR_FIT) == Status.AT_BOUND
-    assert fit(spectrum, fit=False, freeze={"redshift": 0.3})["status"].item() & Status.POOR_FIT
+    assert fit(spectrum, fit=False, freeze={"redshift": 0.3}, free="Fe")["status"].item() & Status.POOR_FIT

@@ -28,7 +28,8 @@ TRUTH = dict(zip(toy.NAMES, toy.PLASMA, strict=True)) | {"bbody_kT": 2.5, "bbody
 def store(toy_rmf, tmp_path_factory):
     """Fitted by workers, which cannot import this file."""
     folder = tmp_path_factory.mktemp("bbody")
-    xsurvey.simulate_spectra(folder / "a.pha", rmf=toy_rmf, exposure=1e7, shape=300, freeze=TRUTH, **MODEL)
+    elsewhere = {"cluster": "local-cpu", "workers": 1}
+    xsurvey.simulate_spectra(folder / "a.pha", rmf=toy_rmf, exposure=1e7, shape=300, freeze=TRUTH, **MODEL, **elsewhere)
     xsurvey.map_spectra(folder / "a.pha", folder / "maps.zarr", workers=1, **MODEL)
     return folder / "maps.zarr"
 
@@ -74,6 +75,38 @@ def test_a_model_needs_no_plasma(toy_rmf):
     maps = xsurvey.fit_spectra(xsurvey.expected_counts(truth, **model).round(), **model)
     assert maps["status"] == 0
     assert max(abs(maps[name] - value) / maps[f"{name}_err"] for name, value in truth.items()) < 0.2
+
+
+def test_a_declared_norm_may_come_first_and_be_held(toy_rmf):
+    class Diffuse(xsurvey.Additive):
+        xspec = "diffuse"
+        diffuse_norm = xsurvey.Parameter("norm", start=0.01, range=(0, 1), role=xsurvey.Role.NORM, is_held=True)
+        slope = xsurvey.Parameter("PhoIndex", start=2, range=(0, 3), is_held=True)
+
+        def flux(self, tables, slope):
+            return tables.energy ** (1 - slope)
+
+    plasma, shared = dict(zip(toy.NAMES, toy.PLASMA, strict=True)), {"rmf": toy_rmf, "exposure": 1e7}
+    counts = xsurvey.expected_counts(
+        plasma | {"photon_index": 2, "powerlaw_norm": 0.01}, model="bapec + powerlaw", **shared
+    )
+    maps = xsurvey.fit_spectra(counts.round(), model="bapec + diffuse", **shared)
+    assert np.abs(toy.pulls(maps, toy.PLASMA)).max() < 0.2
+
+
+def test_a_change_to_what_flux_reads_is_noticed(toy_rmf):
+    widths, found = [0.01], []
+
+    class Line(xsurvey.Additive):
+        xspec = "line"
+
+        def flux(self, tables):
+            return jnp.exp(-0.5 * ((tables.energy - 6) / widths[-1]) ** 2) / widths[-1]
+
+    for width in (0.01, 0.05):
+        widths.append(width)
+        found.append(xsurvey.expected_counts({"line_norm": 1}, model="line", rmf=toy_rmf, exposure=1).max())
+    assert found[0] == pytest.approx(5 * found[1], rel=0.05)
 
 
 def test_a_built_in_name_is_not_taken_over():

@@ -1,5 +1,6 @@
 """Any selection from a Dataset of results, made ready to draw."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +48,7 @@ def stored_bin(selection: Selection, number: int | None) -> tuple[Result, int]:
     if store is None:
         raise XsurveyError(f"{LABEL}: does not know the store that holds its spectra; give the store's path")
     stored = store.require("maps", "a bin's spectrum").data["status"]
-    if (places := _places(data, stored)) is None:
+    if (places := _places(data, store)) is None:
         raise XsurveyError(f"{LABEL}: does not know its place in {store.path}; give that path, and the bin's number")
     numbers = (
         store.data["bin"] if "bin" in store.data else stored.copy(data=np.arange(stored.size).reshape(stored.shape))
@@ -73,32 +74,38 @@ def _store_of(selection: xr.Dataset | xr.DataArray) -> Result | None:
     return open_result(source) if source and Path(source).exists() else None
 
 
-def _places(data: xr.Dataset, stored: xr.DataArray) -> dict[str, xr.Variable] | None:
+def _places(data: xr.Dataset, store: Result) -> dict[str, xr.Variable] | None:
     """Along each of the store's dimensions, where in it the selection lies; None if that cannot be told."""
-    if all(f"store_{name}" in data.coords for name in stored.dims):
+    stored = store.data["status"]
+    if all(f"store_{name}" in data.coords and data[f"store_{name}"].dtype.kind == "i" for name in stored.dims):
         return {str(name): data[f"store_{name}"].variable for name in stored.dims}
-    is_whole = all(data.sizes.get(name) == size for name, size in stored.sizes.items())
-    return {str(name): xr.Variable(name, np.arange(size)) for name, size in stored.sizes.items()} if is_whole else None
+    whole = {str(name): xr.Variable(name, np.arange(size)) for name, size in stored.sizes.items()}
+    return whole if _is_in_place(data, store, None) else None
 
 
 def _placed(data: xr.Dataset, store: Result | None) -> xr.Dataset:
     """With gaps where rows were dropped. A part of a map keeps the sky only if it knows its place there."""
-    wcs, attributes = data.attrs.get("wcs"), {name: value for name, value in data.attrs.items() if name != "wcs"}
+    attributes = (store.data.attrs if store else {}) | data.attrs
+    wcs, origin = attributes.pop("wcs", None), {}
     if set(data.dims) != {"y", "x"}:
         return (data if data.dims else data.expand_dims("spectrum")).drop_attrs(deep=False).assign_attrs(attributes)
-    data, origin = data.transpose("y", "x").drop_vars(["y", "x"], errors="ignore"), {}
-    for axis in "xy":
-        if f"store_{axis}" in data.coords:
+    data = data.transpose("y", "x").drop_vars(["y", "x"], errors="ignore")
+    for axis in ("y", "x"):
+        if f"store_{axis}" in data.coords and data[f"store_{axis}"].dtype.kind == "i":  # not averaged
             data = data.set_index({axis: f"store_{axis}"}).drop_duplicates(axis)
             origin[axis] = int(data[axis].min())
             data = data.reindex({axis: range(origin[axis], int(data[axis].max()) + 1)})
-    stored = store.data if store else None
-    shape = attributes.get("map_shape") if stored is None else stored["status"].shape
-    if stored is not None:
-        wcs, attributes = (
-            stored.attrs.get("wcs"),
-            {name: value for name, value in (stored.attrs | attributes).items() if name != "wcs"},
-        )
-    if wcs and (len(origin) == 2 or tuple(shape or ()) == (data.sizes["y"], data.sizes["x"])):
+    if wcs and (len(origin) == 2 or _is_in_place(data, store, attributes.get("map_shape"))):
         attributes |= {"wcs": wcs, "origin": (origin.get("y", 0), origin.get("x", 0))}
     return data.drop_attrs(deep=False).assign_attrs(attributes)
+
+
+def _is_in_place(data: xr.Dataset, store: Result | None, map_shape: Sequence[int] | None) -> bool:
+    """Whether a Dataset without positions is a whole map and, as far as its store can tell, not turned over."""
+    if store is None:
+        return tuple(map_shape or ()) == (data.sizes["y"], data.sizes["x"])
+    stored = store.data
+    if any(data.sizes.get(axis) != size for axis, size in stored["status"].sizes.items()):
+        return False
+    names = [name for name in ("counts", "cstat", *data) if name in data and name in stored][:1]
+    return all(((data[name] == stored[name]) | data[name].isnull()).all() for name in names)

@@ -41,11 +41,13 @@ def fit_spectra(
         Attributes and a spectral coordinate are read as those of a Zarr cube are. With a Dask array the result is
         lazy, one task to a chunk, and runs wherever it is computed.
     exposure
-        Seconds: one number, or an array with one for each spectrum. Default: the attribute `exposure`.
+        Seconds: one number, or an array with one for each spectrum. Default: the variable or attribute `exposure`.
     dim
         The dimension of the channels. Default: the one named as channels or energy, or else the last.
     """
     options, array = with_defaults(FitOptions, given), _labelled(counts)
+    if exposure is None and isinstance(counts, xr.Dataset | xr.DataArray):
+        exposure = (counts if isinstance(counts, xr.Dataset) else counts.coords).get("exposure")
     dim = _channel_dimension(array, dim)
     with collected_warnings() as warnings:
         responses, backgrounds = Responses(options["rmf"], options["arf"]), Backgrounds.checked(options)

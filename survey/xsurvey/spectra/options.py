@@ -82,7 +82,9 @@ class FitOptions(ModelOptions, total=False):
 class MapOptions(FitOptions, total=False):
     exposure: Annotated[float | None, _fit("Seconds, for inputs that do not state their own.")]
 
-    pixel_size: Annotated[float | None, _sky("Of the map, in units of the X column. Default: 1, or 4 arcsec if that is tiny.")]
+    pixel_size: Annotated[
+        float | None, _sky("Of the map, in units of the X column. Default: 1, or 4 arcsec if that is tiny.")
+    ]
     min_counts: Annotated[
         int | None,
         _sky("Adaptive bins of N counts; 0 fits each pixel. Default: 2000 for events, 0 for a cube.", metavar="N"),

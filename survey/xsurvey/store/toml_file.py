@@ -29,7 +29,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise XsurveyError(f"{path}: cannot be read ({error.strerror}); check the path") from error
     except UnicodeDecodeError as error:
-        raise XsurveyError(f"{path}: is not UTF-8 text; check that it is the .toml file, and save it as UTF-8") from error
+        raise XsurveyError(
+            f"{path}: is not UTF-8 text; check that it is the .toml file, and save it as UTF-8"
+        ) from error
     except tomllib.TOMLDecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1][:100] if number else ""

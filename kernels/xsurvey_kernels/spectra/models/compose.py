@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, PyTree
 
 from xsurvey_kernels.spectra.models.coordinates import value_of
@@ -103,7 +104,10 @@ class _Point:
 
         tables = self.source.tables[term.number]
         free = sorted(slot for slot in set(term.slots) if slot < len(self.coords) and self.has_slopes)
-        return _Part(flux(), [((slot,), slope(slot)) for slot in free], {})
+        value = (
+            flux() if free or not self.has_slopes else lax.optimization_barrier(flux())
+        )  # or XLA repeats it for every row of every fit
+        return _Part(value, [((slot,), slope(slot)) for slot in free], {})
 
 
 def photons(source: SourceModel, coords: Float[Array, " n"]) -> tuple[Float[Array, ""], Float[Array, " cell"]]:
@@ -144,8 +148,13 @@ def weighted_derivatives(
     Only components with derivatives of their own enter the Hessian: residuals all but cancel in smooth ones.
     """
     size, terms = len(source.parameter_map.parameters), source.parameter_map.expression.terms
-    hessian = jnp.zeros((size, size))
+    gradient, hessian = jnp.zeros(size), jnp.zeros((size, size))
     for number, (state, factor) in emission.curved.items():
-        own = terms[number].component.derivatives.weighted_hessian(state, weights * factor)
-        hessian = hessian.at[np.ix_(terms[number].slots, terms[number].slots)].add(own)
-    return jnp.matmul(emission.slopes, weights, precision="highest")[:size], hessian
+        own = np.array(terms[number].slots)
+        slope, bend = terms[number].component.derivatives.weighted_derivatives(state, weights * factor)
+        gradient, hessian = gradient.at[own].add(slope), hessian.at[np.ix_(own, own)].add(bend)
+    others = sorted(
+        {slot for term in terms if term.number not in emission.curved for slot in term.slots if slot < size}
+    )
+    rows = np.array(others, int)
+    return gradient.at[rows].set(jnp.sum(emission.slopes[rows] * weights[None], axis=1)), hessian

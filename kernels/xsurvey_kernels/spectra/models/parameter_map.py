@@ -17,7 +17,7 @@ class Term:
 
     component: Any  # an `xsurvey.Component`
     number: int  # from 0, in the order of the expression
-    slots: tuple[int, ...] = ()  # where it finds its parameters among the coordinates and, after those, the constants
+    slots: tuple[int, ...] = ()  # in a `ParameterMap`: its parameters' places among coordinates and then constants
 
     @property
     def terms(self) -> tuple["Term", ...]:
@@ -49,6 +49,7 @@ class ParameterMap:
     parameters: tuple[Parameter, ...]  # one for each coordinate
     background_scale: int | None  # the coordinate that multiplies a background template
     has_like_plasmas: bool  # so that any two may swap their main parameters
+    samples: tuple  # of users' components, whose kernels must be traced again when those change
     code: str | None  # a digest of the components' code, as `Program` takes it
 
     def with_role(self, *roles: Role) -> np.ndarray:

@@ -102,10 +102,12 @@ def spectra(mix: Mixture, along: slice = slice(None)) -> Float[Array, "derivativ
     return _filtered(mixed, mix.by_shift[orders[:, REDSHIFT]])
 
 
-def weighted_hessian(mix: Mixture, weights: Float[Array, " cell"]) -> Float[Array, "n n"]:
-    """Of the spectrum's weighted sum, without forming the spectra behind it."""
+def weighted_derivatives(mix: Mixture, weights: Float[Array, " cell"]) -> tuple[Array, Array]:
+    """Gradient and Hessian of the spectrum's weighted sum, without forming the spectra behind them."""
     moved = _filtered(jnp.pad(weights, SHIFT_TAPS - 1)[None], mix.by_shift[:, ::-1])
     sums = jnp.einsum("rc,dc->rd", mix.rows, moved, precision="highest")
     slopes = _slopes(mix)
-    orders = (slopes[:, None] + slopes).reshape(-1, len(slopes))
-    return jnp.sum(_row_weights(mix, orders).T * sums[:, orders[:, REDSHIFT]], axis=0).reshape(slopes.shape)
+    size = len(slopes)
+    orders = np.concatenate([slopes, (slopes[:, None] + slopes).reshape(-1, size)])
+    derivatives = jnp.sum(_row_weights(mix, orders).T * sums[:, orders[:, REDSHIFT]], axis=0)
+    return derivatives[:size], derivatives[size:].reshape(size, size)

@@ -24,7 +24,7 @@ def load_network(kind: type[Network], path: Path) -> Network:
 
 
 class Compiled:
-    """`function(network, *arrays)` for arrays of any length. Each row's result must depend on that row alone."""
+    """`function(network, *arrays)` for arrays of any length. A row's result may depend on its batch alone."""
 
     def __init__(self, network: nnx.Module, function: Callable[..., Any], batch: int) -> None:
         graph, state = nnx.split(network)

@@ -22,13 +22,15 @@ def patterns_for(instrument: Instrument, model: ModelSpec) -> Patterns | None:
     if not (plasmas := model.parameter_map.plasma_terms):
         return None
     request = model.table_request(plasmas[0], instrument.coarse_grid, is_for_fits=True)
+    redshifts = np.array([model.bindings_of(term)["redshift"][1:3] for term in plasmas])
+    covering = request.bindings["redshift"]._replace(low=redshifts.min(), high=redshifts.max())
+    request = request._replace(bindings={**request.bindings, "redshift": covering})
     spec, values = replace(plasmas[0].component.table_spec(request), free_elements=()), []
     for name, usual in SCAN_VALUES.items():
         _, low, high, *_ = request.bindings[name]
         values.append(tuple(np.clip(usual, low, high).tolist()) if low < high else (low,))
     patterns = _tabulated(spec, instrument.scan_grid, instrument.blur, *values)
-    redshifts = [model.bindings_of(term)["redshift"][1:3] for term in plasmas]
-    low, high = (round(math.log1p(z) / patterns.step) for z in (np.min(redshifts), np.max(redshifts)))
+    low, high = (round(math.log1p(z) / patterns.step) for z in covering[1:3])
     lags = np.rint(patterns.shifts / patterns.step)
     return replace(patterns, is_allowed=(lags >= low) & (lags <= max(high, low + 1)))
 

@@ -33,7 +33,7 @@ ENDINGS = {
     "_low": "lower end of the 1 sigma interval of {name}",
     "_high": "upper end of the 1 sigma interval of {name}",
 }
-COMPONENTS = Variable("plasmas fitted; the first is the coolest", dtype="int8")
+N_COMPONENTS = Variable("plasmas fitted; the first is the coolest", dtype="int8")
 BARYCENTRIC = Variable("included in bulk velocities; NaN where the header gives no time and place", "km/s")
 STATISTICS = {
     "cstat": Variable("C-statistic over the ungrouped channels of the band"),
@@ -74,8 +74,9 @@ def bulk_velocity_names(model: ModelSpec) -> dict[str, str]:
 def map_variables(config: FitConfig) -> dict[str, Variable]:
     model, plasmas = config.model, len(config.model.parameter_map.plasmas)
     described, estimated = parameter_variables(model), config.network.estimates if plasmas else []
-    described |= {alias: described[name] for alias, name in model.aliases}
-    if not config.fit:
+    if config.fit:
+        described |= {alias: described[name] for alias, name in model.aliases}
+    else:
         described = {
             name: each for name, each in described.items() if name in estimated or model[name].low == model[name].high
         }
@@ -95,7 +96,7 @@ def map_variables(config: FitConfig) -> dict[str, Variable]:
             f"{name}_guess": Variable(f"the network's guess of {name}", described[name].units) for name in estimated
         }
     if plasmas > 1:
-        variables["n_components"] = COMPONENTS
+        variables["n_components"] = N_COMPONENTS
     if config.z0 is not None:
         variables["barycentric"] = BARYCENTRIC
     return variables | (STATISTICS if config.fit else {name: STATISTICS[name] for name in ("counts", "status")})

@@ -25,10 +25,11 @@ class Tolerance(NamedTuple):
     dropped: float  # on each side of a window
     smoothed: float  # misplaced within the blocks of a tail
     max_weights: int  # of all windows, beyond which a smoothed tail is quicker
+    keeps_tails: bool = False  # so that only the wings of a line are dropped
 
 
 # Absorption is applied later, and may leave a channel nothing but its tail, so a forward folding drops none of it.
-EXACT, ROUGH_FORWARD = Tolerance(3e-7, 5e-4, 8_000_000), Tolerance(3e-7, 2e-2, 2_000_000)
+EXACT, ROUGH_FORWARD = Tolerance(3e-7, 5e-4, 8_000_000), Tolerance(1e-3, 2e-2, 2_000_000, keeps_tails=True)
 ROUGH_BACKWARD = Tolerance(1e-3, 2e-2, 8_000_000)
 
 
@@ -48,7 +49,7 @@ def tiled(
     outputs, inputs = left.shape[0], (left if right is None else right).shape[1]
     tiles, weights = [], 0
     for first, block in _blocks(left, right):
-        tiles.append(_window(first, block, tolerance.dropped))
+        tiles.append(_window(first, block, tolerance))
         if (weights := weights + tiles[-1].weights.size) > tolerance.max_weights:
             tiles.clear()
             return _with_tail(_blocks(left, right), outputs, inputs, tolerance.smoothed, like)
@@ -73,9 +74,12 @@ def _shares(block: np.ndarray) -> np.ndarray:
     return block / np.maximum(block.sum(axis=0), 1e-37)
 
 
-def _window(first: int, block: np.ndarray, dropped: float) -> _Tile:
+def _window(first: int, block: np.ndarray, tolerance: Tolerance) -> _Tile:
     shares = _shares(block)
-    low, high = (np.argmax(np.cumsum(side, axis=0).max(axis=1) > dropped) for side in (shares, shares[::-1]))
+    beyond = [np.cumsum(side, axis=0).max(axis=1) for side in (shares, shares[::-1])]
+    (low, high), whole = ([np.argmax(side > each.dropped) for side in beyond] for each in (tolerance, EXACT))
+    if tolerance.keeps_tails and len(block) - sum(whole) > 2 * (len(block) - low - high):
+        low, high = whole
     return _Tile(np.array([first + low]), block[low : len(block) - high].copy())
 
 

@@ -11,12 +11,12 @@ from xsurvey.errors import XsurveyError
 from xsurvey.options import Span, listed, with_defaults
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic.atomdb import AtomdbFiles
-from xsurvey.spectra.models.component import Binding
-from xsurvey.spectra.models.components.absorption import COLUMN
+from xsurvey.spectra.models.component import NORMS, Binding
+from xsurvey.spectra.models.components.absorption import COLUMN, TBabs
 from xsurvey.spectra.models.components.apec import Apec
 from xsurvey.spectra.models.expression import parse
 from xsurvey.spectra.models.presets import REMEDIES, preset_for
-from xsurvey.spectra.models.spec import BACKGROUND_SCALE, ModelSpec, bound
+from xsurvey.spectra.models.spec import BACKGROUND_SCALE, ModelSpec, bound, sampled
 from xsurvey.spectra.options import ModelOptions
 from xsurvey_kernels.spectra.models.parameters import Parameter, Role
 
@@ -114,7 +114,9 @@ class _Builder:
         links = tuple(tuple(self._links(term.number, term.component.parameters)) for term in self.expression.terms)
         used = {BACKGROUND_SCALE.name}.union(*links)
         bindings = tuple(self._binding(name, spans[name], atomdb) for name in self.parameters if name in used)
-        return ModelSpec(self.expression, links, bindings, abund, atomdb, tuple(self.aliases.items()))
+        return ModelSpec(
+            self.expression, links, bindings, abund, atomdb, tuple(self.aliases.items()), sampled(self.expression)
+        )
 
     def _links(self, term: int, parameters: Iterable[Parameter]) -> Iterable[str]:
         for parameter in parameters:
@@ -124,21 +126,24 @@ class _Builder:
 
     def _binding(self, name: str, span: Span | None, atomdb: AtomdbFiles | None) -> Binding:
         parameter = self.parameters[name]
-        start: Any = self.options["nh"] if name == "nh" else parameter.start
+        start: Any = self.options["nh"] if parameter is TBabs.nh else parameter.start
         is_source_redshift = parameter.role is Role.SHIFT and not parameter.is_fittable
         if is_source_redshift and (start := self.frozen.get(name, self.z0)) is None:
             raise XsurveyError(f"{name}: needs the source's redshift; give it with --z0")
         is_held = parameter.is_held or not parameter.is_fittable or parameter.follows is not None
         if is_held and name not in self.freed:
-            return bound(name, parameter, [self.frozen.get(name, start)] * 2, atomdb)._replace(is_constant=True)
+            is_norm = (
+                parameter.role in NORMS and parameter is not BACKGROUND_SCALE
+            )  # kernels count those among coordinates
+            return bound(name, parameter, [self.frozen.get(name, start)] * 2, atomdb)._replace(is_constant=not is_norm)
         if name in self.frozen or (name in self.preset.frozen and name not in self.freed):
             return bound(name, parameter, [(self.preset.frozen | self.frozen)[name]] * 2, atomdb)
-        if self.parameters.get(parameter.name) is parameter:  # the range of kT is that of kT_2 too
+        if not self.options["model"]:  # the range of kT is that of kT_2 too
             span = self.ranges.get(parameter.name, span)
         if (span := self.ranges.get(name, span)) is None:
             raise XsurveyError(f"{name}: has no usual value to simulate; give it with --freeze or --range")
         binding = bound(name, parameter, span, atomdb)
-        return binding._replace(start=float(start)) if name == "nh" else binding
+        return binding._replace(start=float(start)) if parameter is TBabs.nh else binding
 
 
 def _redshifts_around(z0: float) -> Span:

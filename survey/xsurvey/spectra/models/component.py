@@ -27,6 +27,7 @@ else:
     jnp = _LazyJax()
 
 COMPONENTS: dict[str, type["Component"]] = {}  # by name, in lower case
+NORMS = (Role.NORM, Role.AMPLITUDE)
 AMPLITUDE = Parameter("norm", start=0, range=(0, 1e10), role=Role.AMPLITUDE)
 
 
@@ -71,11 +72,13 @@ class Component:
         if "xspec" in vars(cls):
             if (earlier := COMPONENTS.get(cls.xspec.lower())) and earlier().is_built_in:
                 raise XsurveyError(f"{cls.xspec}: is a component already; give {cls.__name__} another `xspec` name")
-            if cls.is_additive and not any(each.role in (Role.NORM, Role.AMPLITUDE) for each in known.values()):
+            if cls.is_additive and not any(each.role in NORMS for each in known.values()):
                 name = f"{cls.xspec.lower()}_norm"
                 known[name] = replace(AMPLITUDE, name=name, meaning=f"norm of {cls.xspec}")
+            if sum(each.role in NORMS for each in known.values()) != cls.is_additive:
+                raise XsurveyError(f"{cls.xspec}: an additive component has one norm, and a multiplicative one none")
             COMPONENTS[cls.xspec.lower()] = cls
-        cls.parameters = tuple(sorted(known.values(), key=lambda each: each.role is Role.AMPLITUDE))
+        cls.parameters = tuple(sorted(known.values(), key=lambda each: each.role in NORMS and not cls.is_plasma))
 
     def tables(self, request: TableRequest) -> Any:
         """Arrays that `flux` needs, in any tree of tuples. They are made once, on the host."""

@@ -15,11 +15,14 @@ from xsurvey.spectra.instrument.grid import LogGrid
 from xsurvey.spectra.instrument.sampling import ModelGrid, Sampling
 from xsurvey.spectra.models.component import Binding, TableRequest
 from xsurvey.spectra.models.components.apec import Apec
+from xsurvey.spectra.models.components.lines import RedshiftedGaussian
 from xsurvey.spectra.models.expression import mapped, parse, written
 from xsurvey.store.code_digest import module_digest
 from xsurvey.store.provenance import InputFile
 from xsurvey_kernels.spectra.models.parameter_map import Group, Node, ParameterMap, Term
 from xsurvey_kernels.spectra.models.parameters import REDSHIFT, Parameter, Role
+
+Samples = tuple[tuple[str, tuple[float, ...]], ...]
 
 MIN_NORM = 1e-20
 BACKGROUND_SCALE = Parameter(
@@ -35,7 +38,8 @@ class ModelSpec:
     bindings: tuple[Binding, ...]
     abund: str
     atomdb: AtomdbFiles | None
-    aliases: tuple[tuple[str, str], ...] = ()  # further names under which a store repeats a parameter
+    aliases: tuple[tuple[str, str], ...]  # further names under which a store repeats a parameter
+    samples: Samples  # of users' components
 
     def __getitem__(self, name: str) -> Binding:
         return {binding.name: binding for binding in self.bindings}[name]
@@ -58,7 +62,8 @@ class ModelSpec:
                 found.setdefault(link, parameter)
         found = {binding.name: found[binding.name] for binding in self.bindings}
         if not any(parameter.role is Role.NORM for parameter in found.values()):
-            name = next(name for name, parameter in found.items() if parameter.role is Role.AMPLITUDE)
+            amplitudes = [name for name, parameter in found.items() if parameter.role is Role.AMPLITUDE]
+            name = min(amplitudes, key=lambda name: found[name] is RedshiftedGaussian.line_norm)  # a line may be absent
             found[name] = replace(found[name], role=Role.NORM, trust=Apec.norm.trust)
         return found
 
@@ -103,6 +108,7 @@ class ModelSpec:
             parameters=tuple(self.parameters[name] for name in self.names),
             background_scale=self.names.index(BACKGROUND_SCALE.name) if BACKGROUND_SCALE.name in self.names else None,
             has_like_plasmas=self._has_like_plasmas(self.expression),
+            samples=self.samples,
             code=module_digest(parse.__module__) if is_ours else None,
         )
 
@@ -124,6 +130,12 @@ class ModelSpec:
 
     def table_request(self, term: Term, grid: ModelGrid, is_for_fits: bool) -> TableRequest:
         return TableRequest(grid, self.bindings_of(term), self.abund, self.atomdb, is_for_fits)
+
+    def filled(self, values: np.ndarray) -> np.ndarray:
+        """Rows of the coordinates' values, in which a component with NaNs is made to emit nothing."""
+        is_norm = np.array([role is Role.NORM for role in self.roles])
+        values = np.where(np.isnan(values), np.where(is_norm, 0, self.start), values)
+        return np.where(is_norm & (values == 0), MIN_NORM, values)
 
     def spanning(self, values: np.ndarray) -> "ModelSpec":
         """With ranges that just hold these rows of the coordinates' values."""
@@ -162,14 +174,16 @@ class ModelSpec:
             "abund": self.abund,
             "atomdb": files and {"line": files.line.record(), "coco": files.coco.record()},
             "aliases": dict(self.aliases),
-            "samples": _samples(self.expression),
+            "samples": dict(self.samples),
         }
 
     @classmethod
     def of_record(cls, record: dict[str, Any]) -> "ModelSpec":
         expression, files = parse(record["expression"]), record["atomdb"]
-        for name, sample in _samples(expression).items():
-            if not np.allclose(sample, record["samples"].get(name, np.nan), rtol=1e-3, atol=0):
+        for name, sample in (samples := sampled(expression)):
+            if not np.allclose(
+                sample, record["samples"].get(name, np.nan), rtol=1e-3, atol=1e-4 * np.max(np.abs(sample))
+            ):
                 raise XsurveyError(f"{name}: has changed since the store was made; define it as it was, or run again")
         return cls(
             expression,
@@ -178,6 +192,7 @@ class ModelSpec:
             record["abund"],
             files and AtomdbFiles(*(InputFile.unchanged(files[kind]) for kind in ("line", "coco"))),
             tuple(record["aliases"].items()),
+            samples,
         )
 
 
@@ -185,17 +200,23 @@ def _identity(binding: Binding) -> str | float:
     return binding.start if binding.is_constant else binding.name
 
 
-def _samples(expression: Node) -> dict[str, float]:
-    """A weighted sum of each user's component at one point, by which a change to its code is noticed."""
-    cells, samples = LogGrid.covering(0.3, 12, 1e-3), {}
+def sampled(expression: Node) -> Samples:
+    """Sums of each user's component under rapidly varying weights, by which a change to its values is noticed."""
+    cells, samples = LogGrid.covering(0.1, 50, 5e-4), {}
     grid = ModelGrid(cells, Sampling(cells.step, 0.3, 300), cells.edges)
+    weights = 1 + np.cos(np.outer([0, 1e-3, 0.011, 0.07, 0.31, 1.3], np.arange(cells.size)))
     for component in (term.component for term in expression.terms if not term.component.is_built_in):
-        point = {each.name: each.start + 0.037 * (each.range[1] - each.start) for each in component.parameters}
-        bindings = {name: Binding(name, *[value] * 3) for name, value in point.items()}
-        values = np.array(list(point.values())[: len(point) - component.is_additive], "f4")
-        flux = component.flux(component.tables(TableRequest(grid, bindings, "angr", None, False)), *values)
-        samples[component.xspec] = float(f"{np.sum(np.asarray(flux, float) * np.sqrt(cells.centres)):.4e}")
-    return samples
+        sums: list[float] = []
+        for share in (0.037, 0.41):  # of the way from the start to the top of each range
+            point = {each.name: each.start + share * (each.range[1] - each.start) for each in component.parameters}
+            request = TableRequest(
+                grid, {name: Binding(name, *[at] * 3) for name, at in point.items()}, "angr", None, False
+            )
+            values = np.array(list(point.values())[: len(point) - component.is_additive], "f4")
+            flux = np.nan_to_num(np.asarray(component.flux(component.tables(request), *values), float), posinf=0)
+            sums += [float(f"{total:.4e}") for total in np.sum(weights * flux, axis=1)]
+        samples[component.xspec] = tuple(sums)
+    return tuple(samples.items())
 
 
 def bound(name: str, parameter: Parameter, span: Any, atomdb: AtomdbFiles | None) -> Binding:

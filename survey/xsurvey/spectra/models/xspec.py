@@ -27,8 +27,14 @@ class XspecModel(NamedTuple):
 def model_for(model: ModelSpec, values: Mapping[str, float]) -> XspecModel:
     """Components that a spectrum was found not to need, whose `values` are NaN, are left out."""
 
+    absent, extras = (
+        {name for name, value in values.items() if isnan(value)},
+        {model.names[n] for n in model.parameter_map.extras},
+    )
+    absent |= extras if absent & extras else set()  # whose amplitudes are then 0
+
     def kept(term: Term) -> Term | None:
-        return None if any(isnan(values.get(link, 0)) for link in model.links[term.number]) else term
+        return None if absent & {*model.links[term.number]} else term
 
     expression, spans = (
         mapped(model.expression, kept) or model.expression,

@@ -31,7 +31,6 @@ from xsurvey.store.zarr_store import attributes_of, read_array
 from xsurvey_kernels.spectra.likelihood.dataset import Dataset
 from xsurvey_kernels.spectra.likelihood.objective import Objective
 from xsurvey_kernels.spectra.models.coordinates import to_coordinates
-from xsurvey_kernels.spectra.models.parameters import Role
 
 BATCH = 32
 
@@ -107,9 +106,7 @@ class FittedStore:
         use_compilation_cache()
         model, values = self._config.model, self._values(self._rows(indices))
         is_fitted = np.isfinite(values[:, model.parameter_map.norm])
-        values = np.where(
-            np.isnan(values), np.where([role is Role.NORM for role in model.roles], 1e-30, model.start), values
-        )
+        values = model.filled(values)
         for instrument, blocks in by_instrument(self._config, self._requests(indices)):
             for data, (positions, *_) in batches(blocks, BATCH):
                 padded = np.resize(positions, BATCH)
@@ -166,7 +163,7 @@ class FittedStore:
         if self._is_binned:
             return stored.stored_sources(self._store)
         records = self._attributes["responses"]
-        # One RMF or ARF for all may have been given in position of those that the inputs name.
+        # One RMF or ARF for all may have been given in place of those that the inputs name.
         common = [
             {str(record[kind] and InputFile.unchanged(record[kind]).path) for record in records}
             for kind in ("rmf", "arf")

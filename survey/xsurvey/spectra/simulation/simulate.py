@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
 import numpy as np
@@ -12,10 +13,12 @@ from numpy.typing import ArrayLike
 from xsurvey.errors import XsurveyError
 from xsurvey.options import PathArgument, spelled_out
 from xsurvey.runtime.devices import use_compilation_cache
-from xsurvey.runtime.offload import on_one_worker
+from xsurvey.runtime.execution import Execution
 from xsurvey.runtime.progress import Progress, silent
+from xsurvey.runtime.runner import run_elsewhere
 from xsurvey.spectra.data.stack import check_exposure
 from xsurvey.spectra.fitting.plan import MAX_SPECTRA
+from xsurvey.spectra.fitting.variables import bulk_velocity_names
 from xsurvey.spectra.instrument.channels import read_channels
 from xsurvey.spectra.instrument.sampling import Sampling
 from xsurvey.spectra.models.building import fit_model, prior_model
@@ -61,30 +64,35 @@ def expected_counts(
     Parameters
     ----------
     parameters
-        Values or arrays by name, such as a Dataset of fits. Or, along the last axis of one array, those of
-        TBabs*bapec: kT (keV), abundance, redshift, velocity (km/s) and norm.
+        Values or arrays by name. A Dataset of fits needs no options for its model. Or, along the last axis of one
+        array, those of TBabs*bapec: kT (keV), abundance, redshift, velocity (km/s) and norm.
     exposure
         Seconds.
     """
-    model = fit_model(options)
-    if isinstance(parameters, Mapping):
-        given: dict[str, Any] = {
-            name: model[name].low for name, is_free in zip(model.names, model.free, strict=True) if not is_free
-        }
-        given |= {name: parameters[name] for name in model.names if name in parameters}
-        for name in (name for name in model.names if name not in given):
-            raise XsurveyError(f"parameters lack {name}; give {', '.join(model.names)}")
-        parameters = np.stack(np.broadcast_arrays(*(given[name] for name in model.names)), axis=-1)
-    values = np.asarray(parameters, float)
+    record = getattr(parameters, "attrs", {}).get("model_spec")
+    model = fit_model(options) if options or not record else ModelSpec.of_record(record)
+    values = np.asarray(_by_name(parameters, model) if isinstance(parameters, Mapping) else parameters, float)
     if values.shape[-1:] != (len(model.names),) or not values.size:
         raise XsurveyError(f"parameters have shape {values.shape}; give rows of {', '.join(model.names)}")
     rows = values.reshape(-1, len(model.names))
-    model = model.spanning(rows)
-    rates = np.concatenate(list(rate_batches(ResponseFiles.at(rmf, arf), model, rows.clip(*model.bounds))))
-    return check_exposure(exposure) * rates.astype(float).reshape(*values.shape[:-1], -1)
+    has_fit, rows = np.isfinite(rows[:, [model.parameter_map.norm]]), model.filled(rows)
+    rates = np.concatenate(list(rate_batches(ResponseFiles.at(rmf, arf), model.spanning(rows), rows)))
+    return check_exposure(exposure) * np.where(has_fit, rates.astype(float), np.nan).reshape(*values.shape[:-1], -1)
 
 
-@on_one_worker
+def _by_name(parameters: Mapping[str, ArrayLike], model: ModelSpec) -> np.ndarray:
+    """Of a Dataset, only the variables with errors are parameters."""
+    names = {name for name in parameters if not hasattr(parameters, "attrs") or f"{name}_err" in parameters}
+    for name in sorted(names - {*model.names, *dict(model.aliases), *bulk_velocity_names(model).values()}):
+        raise XsurveyError(f"{name}: is not fitted in this model; give the options that add it, or leave it out")
+    for name in (
+        name for name, is_free in zip(model.names, model.free, strict=True) if is_free and name not in parameters
+    ):
+        raise XsurveyError(f"parameters lack {name}; give {', '.join(model.names)}")
+    return np.stack(np.broadcast_arrays(*(parameters.get(name, model[name].low) for name in model.names)), axis=-1)
+
+
+@spelled_out
 def simulate_spectra(
     output: PathArgument,
     *,
@@ -118,7 +126,11 @@ def simulate_spectra(
     fake = fakes.Fake(
         ResponseFiles.at(rmf, arf), model, check_exposure(exposure), truth, Path(output).expanduser().resolve()
     )
-    write_fake(fake, rng if noise else None, overwrite, progress)
+    write, execution = partial(write_fake, fake, rng if noise else None, overwrite), Execution.of(options)
+    if execution.is_default:
+        write(progress)
+    else:  # the model is built here, where the user's components are known
+        run_elsewhere(partial(write, silent), execution)
 
 
 def write_fake(fake: fakes.Fake, noise: np.random.Generator | None, overwrite: bool, progress: Progress) -> None:

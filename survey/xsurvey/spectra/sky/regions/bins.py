@@ -59,8 +59,10 @@ def region_bins(regions: Sequence[Region], field: Field) -> np.ndarray:
     bins = np.append(numbers, -1).astype(np.int32)[bins]
     for place in np.setdiff1d(firsts, firsts[np.unique(bins[bins >= 0])]):
         origin = included[place].origin
-        raise XsurveyError(f"{origin}: holds the centre of no pixel in use; check its coordinates, "
-            "which are physical pixels unless a line such as fk5 says otherwise, or remove it")
+        raise XsurveyError(
+            f"{origin}: holds the centre of no pixel in use; check its coordinates, "
+            "which are physical pixels unless a line such as fk5 says otherwise, or remove it"
+        )
     return bins
 
 
