@@ -15,9 +15,9 @@ import toy
 import xsurvey
 from command import refusal, succeeds
 from xsurvey import XsurveyError, export_store
-from xsurvey.results.ogip_files import whole_response
 from xsurvey.results.xspec_script import script
 from xsurvey.spectra.instrument.channels import describe
+from xsurvey.spectra.instrument.ogip_files import whole_response
 from xsurvey.spectra.models.xspec import XspecModel, XspecParameter
 from xsurvey.spectra.ogip.response import ResponseFiles, read_response
 from xsurvey.store import event_store
