@@ -61,6 +61,9 @@ class FitOptions(ModelOptions, total=False):
     errors: Annotated[
         str, _fit("Profile intervals are where cstat rises by 1.", "covariance", metavar="covariance|profile")
     ]
+    systematic: Annotated[
+        float, _fit("Share by which the model may miss before a fit is called poor, as 0.02.", 0.0, metavar="SHARE")
+    ]
     network: Annotated[File, _fit("Weights from training. The default suits any response.")]
     fit: Annotated[bool, _fit("Without the fit, the network's estimates make a quick-look map.", True)]
 

@@ -109,8 +109,8 @@ class Objective(NamedTuple):
         return {
             term.slots[own]: nodes
             for term in self.parameter_map.expression.terms
-            if term.component.derivatives
-            for own, nodes in term.component.derivatives.kinks(self.source.tables[term.number]).items()
+            for own, nodes in term.component.kinks(self.source.tables[term.number]).items()
+            if term.slots[own] < len(self.parameter_map.parameters)
         }
 
     def tolerance_factor(self, point: QuadraticModel) -> Array | float:

@@ -1,7 +1,9 @@
 """The photons from the sky and their derivatives: components joined by the sum and product rules."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -73,9 +75,15 @@ class _Point:
     def part(self, node: Node) -> _Part:
         if isinstance(node, Term):
             return self._by_hand(node) if node.component.derivatives else self._by_autodiff(node)
-        parts = [self.part(part) for part in node.parts]
+        for place, first in enumerate(node.parts):
+            if isinstance(first, Term) and first.component.is_convolution:
+                convolved = self._convolved(first, self.part(Group(False, node.parts[place + 1 :])))
+                return self._joined(node, [*map(self.part, node.parts[:place]), convolved])
+        return self._joined(node, [self.part(part) for part in node.parts])
+
+    def _joined(self, node: Group, parts: list[_Part]) -> _Part:
         values = [part.value for part in parts]
-        if not node.is_sum:
+        if not node.is_sum and len(parts) > 1:
             parts = [part.times(math.prod(values[:n] + values[n + 1 :])) for n, part in enumerate(parts)]  # type: ignore[arg-type]
         return _Part(
             sum(values) if node.is_sum else parts[0].value,  # type: ignore[arg-type]
@@ -94,19 +102,32 @@ class _Point:
         return part if self.source.parameter_map.has_one_norm else part.times(self.value(term.slots[NORM]) / self.unit)
 
     def _by_autodiff(self, term: Term) -> _Part:
-        def flux(moved: int | None = None, coordinate: Array | None = None) -> Array:
-            values = [self.value(slot, coordinate if slot == moved else None) for slot in term.slots]
-            norm = values.pop() / self.unit if term.component.is_additive else 1
-            return norm * jnp.broadcast_to(term.component.flux(tables, *values), self.source.cells)
-
-        def slope(slot: int) -> Any:
-            return jax.jvp(lambda moved: flux(slot, moved), (self.coords[slot],), (jnp.ones(()),))[1][None]
+        def flux(*values: Array) -> Array:
+            shape, norm = (values[:-1], values[-1] / self.unit) if term.component.is_additive else (values, 1)
+            return norm * jnp.broadcast_to(term.component.flux(tables, *shape), self.source.cells)
 
         tables = self.source.tables[term.number]
+        return self._differentiated(term, flux)
+
+    def _convolved(self, term: Term, inner: _Part) -> _Part:
+        """The operator's adjoint is unknown, so what lies inside it keeps only its slopes."""
+        applied = partial(term.component.applied, self.source.tables[term.number])
+        own, values = self._differentiated(term, partial(applied, inner.value)), [*map(self.value, term.slots)]
+        slopes = [(slots, jax.vmap(lambda row: applied(row, *values))(rows)) for slots, rows in inner.slopes]
+        return own._replace(slopes=own.slopes + slopes)
+
+    def _differentiated(self, term: Term, function: Callable[..., Array]) -> _Part:
+        """`function` takes the values of the term's parameters."""
+
+        def at(moved: int | None = None, coordinate: Array | None = None) -> Array:
+            return function(*(self.value(slot, coordinate if slot == moved else None) for slot in term.slots))
+
+        def slope(slot: int) -> Any:
+            return jax.jvp(partial(at, slot), (self.coords[slot],), (jnp.ones(()),))[1][None]
+
         free = sorted(slot for slot in set(term.slots) if slot < len(self.coords) and self.has_slopes)
-        value = (
-            flux() if free or not self.has_slopes else lax.optimization_barrier(flux())
-        )  # or XLA repeats it for every row of every fit
+        # Without the barrier, XLA repeats what is constant for every row of every fit.
+        value = at() if free or not self.has_slopes else lax.optimization_barrier(at())
         return _Part(value, [((slot,), slope(slot)) for slot in free], {})
 
 
@@ -120,7 +141,7 @@ def transmission(source: SourceModel, coords: Float[Array, " n"]) -> Float[Array
     """The product of the factors that cover the whole model."""
     point, through, whole = _Point(source, coords, False), jnp.ones(source.cells), source.parameter_map.expression
     for factor in whole.parts if isinstance(whole, Group) else ():
-        if not is_additive(factor):
+        if not is_additive(factor) and not factor.terms[0].component.is_convolution:
             is_fitted = any(slot < len(coords) for term in factor.terms for slot in term.slots)
             through *= jnp.maximum(point.part(factor).value, MIN_EXPECTED_TRANSMISSION if is_fitted else 0)
     return through

@@ -20,6 +20,10 @@ class Role(Enum):
     NORM = auto()  # of a component that is always there, fitted as its logarithm
     AMPLITUDE = auto()  # of one that may be absent
     COLUMN = auto()
+    SCALE = auto()  # any other positive quantity that is fitted as its logarithm
+    CENTRE = auto()  # a line's energy in keV, which a scan of the residuals finds
+    SIGMA = auto()  # a line's Gaussian width in keV, fitted as ln(sigma^2 + sigma0^2)
+    DEPTH = auto()  # of an absorption line, which is absent at 0
 
 
 PLASMA_ROLES = (Role.TEMPERATURE, Role.ABUNDANCE, Role.SHIFT, Role.WIDTH, Role.NORM)

@@ -30,6 +30,7 @@ class FitConfig:
     errors: str = COVARIANCE
     fit: bool = True  # or else the network's estimates stand
     z0: float | None = None
+    systematic: float = 0.0  # the share of the model that `goodness` allows it to miss by
     # Whether a likelihood-ratio test decides, spectrum by spectrum, on each further plasma and on the nucleus.
     tests_plasmas: bool = False
     tests_nucleus: bool = False
@@ -54,7 +55,7 @@ class FitConfig:
             report_flaws(source.stack.flaws, band)
         return cls(
             band, model, network, backgrounds, errors=str(options["errors"]).lower(), fit=options["fit"],
-            z0=options["z0"], tests_plasmas=plasma_choice(options) == "auto",
+            z0=options["z0"], systematic=options["systematic"], tests_plasmas=plasma_choice(options) == "auto",
             tests_nucleus=nucleus_choice(options) == "auto",
         )  # fmt: skip
 
@@ -83,6 +84,8 @@ def check_options(options: FitOptions) -> None:
         Band.checked(options["band"])
     if (method := str(options["errors"]).lower()) not in (COVARIANCE, PROFILE):
         raise XsurveyError(f"--errors {options['errors']}: give {COVARIANCE} or {PROFILE}")
+    if not 0 <= options["systematic"] < 1:
+        raise XsurveyError(f"--systematic {options['systematic']:g}: is a share of the model, so 2% is 0.02")
     is_plain = model.parameter_map.is_one_plasma and model.settings()["freeze"].keys() <= {*model.names}
     if not options["fit"] and (method == PROFILE or not is_plain):
         raise XsurveyError("--no-fit gives a network's estimates for one plasma; leave out the options that need a fit")

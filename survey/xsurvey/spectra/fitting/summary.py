@@ -8,9 +8,9 @@ from xsurvey.spectra.fitting.config import PROFILE, FitConfig
 from xsurvey.spectra.fitting.variables import ENDINGS, Status, bulk_velocity_names
 from xsurvey.spectra.models.spec import ModelSpec
 from xsurvey_kernels.spectra.inference.covariance import coordinate_errors
-from xsurvey_kernels.spectra.models.coordinates import LOGARITHMIC, to_errors, to_values
+from xsurvey_kernels.spectra.models.coordinates import to_errors, to_values
 from xsurvey_kernels.spectra.models.parameter_map import ParameterMap
-from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S, NAMES, REDSHIFT
+from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S, NAMES, REDSHIFT, Role
 from xsurvey_kernels.spectra.search.intervals import profile
 from xsurvey_kernels.spectra.search.minimum import POOR_FIT_SIGMAS
 from xsurvey_kernels.spectra.search.solution import Solution
@@ -100,7 +100,7 @@ def _named(names: Sequence[str], columns: np.ndarray) -> Columns:
 def _is_loose(structure: ParameterMap, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     limits, scales = (
         np.tile([each.max_error for each in structure.parameters], (len(values), 1)),
-        structure.with_role(*LOGARITHMIC),
+        structure.with_role(Role.TEMPERATURE, Role.NORM),
     )
     limits[:, scales] = MAX_RELATIVE_ERROR * values[:, scales]
     return np.sum(errors >= limits, axis=1) > 0

@@ -22,6 +22,7 @@ class Status(IntFlag):
     POOR_FIT = 32
     BAD_DATA = 64
     BACKGROUND_IGNORED = 128
+    IMPOSTOR = 256
 
 
 FLAGS = {str(flag.name).lower(): flag.value for flag in Status}

@@ -26,6 +26,7 @@ else:
 
     jnp = _LazyJax()
 
+PACKAGE = "xsurvey."
 COMPONENTS: dict[str, type["Component"]] = {}  # by name, in lower case
 NORMS = (Role.NORM, Role.AMPLITUDE)
 AMPLITUDE = Parameter("norm", start=0, range=(0, 1e10), role=Role.AMPLITUDE)
@@ -56,11 +57,13 @@ class Energies(NamedTuple):
 
 
 class Component:
-    """Class attributes give its `xspec` name and each `Parameter`; instances hold nothing."""
+    """Class attributes give its `xspec` name and each `Parameter`, in XSPEC's order."""
 
     xspec: ClassVar[str]
-    parameters: ClassVar[tuple[Parameter, ...]] = ()
+    parameters: tuple[Parameter, ...] = ()
+    arguments: tuple = ()  # that made this instance, such as a table's file; its `parameters` may then be its own
     is_additive: ClassVar[bool]
+    is_convolution: ClassVar[bool] = False
     is_plasma: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -70,7 +73,7 @@ class Component:
             known[name] = replace(parameter, name=name, meaning=parameter.meaning or name.replace("_", " "))
             setattr(cls, name, known[name])
         if "xspec" in vars(cls):
-            if (earlier := COMPONENTS.get(cls.xspec.lower())) and earlier().is_built_in:
+            if (earlier := COMPONENTS.get(cls.xspec.lower())) and earlier.__module__.startswith(PACKAGE):
                 raise XsurveyError(f"{cls.xspec}: is a component already; give {cls.__name__} another `xspec` name")
             if cls.is_additive and not any(each.role in NORMS for each in known.values()):
                 name = f"{cls.xspec.lower()}_norm"
@@ -97,6 +100,10 @@ class Component:
         """A module that stands in for `flux` and automatic differentiation, as the kernels' `plasma` does."""
         return None
 
+    def kinks(self, tables: Any) -> dict[int, Any]:
+        """By the place of a parameter in `on_device`, the coordinates at which its slope jumps, with both ends."""
+        return {}
+
     def on_device(self, bindings: Mapping[str, Binding]) -> list[str]:
         """The parameters whose values the kernels pass it; the others are in its tables."""
         return [parameter.name for parameter in self.parameters]
@@ -107,21 +114,21 @@ class Component:
 
     @property
     def is_built_in(self) -> bool:
-        return type(self).__module__.startswith("xsurvey.")
+        return type(self).__module__.startswith(PACKAGE)
 
-    def __eq__(self, other: object) -> bool:
-        return type(self) is type(other)
+    def __eq__(self, other: Any) -> bool:
+        return type(self) is type(other) and self.arguments == other.arguments
 
     def __hash__(self) -> int:
-        return hash(type(self))
+        return hash((type(self), self.arguments))
 
     def __repr__(self) -> str:
-        return self.xspec
+        return f"{self.xspec}{self.arguments or ''}"
 
     def __reduce__(self) -> tuple:
         """A user's class travels with its code, since workers may be unable to import it."""
         if self.is_built_in:
-            return type(self), ()
+            return type(self), self.arguments
         import cloudpickle
 
         if module := sys.modules.get(type(self).__module__):
@@ -143,3 +150,13 @@ class Multiplicative(Component):
     """A factor on a spectrum."""
 
     is_additive = False
+
+
+class Convolution(Multiplicative):
+    """A linear operator on all that stands to its right in a product."""
+
+    is_convolution = True
+
+    def applied(self, tables: Any, spectrum: Any, *values: Any) -> Any:
+        """Stands in for `flux`. The spectrum has a value in each cell."""
+        raise NotImplementedError

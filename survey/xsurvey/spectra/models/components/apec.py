@@ -51,6 +51,9 @@ class Apec(Additive):
     def tables(self, request: TableRequest) -> Any:
         return on_device(self.table_spec(request))
 
+    def kinks(self, tables: Any) -> dict[int, Any]:
+        return self.derivatives.kinks(tables)
+
     def table_spec(self, request: TableRequest) -> TableSpec:
         """For fits it spans standard ranges, unless that takes too much memory, so that other ranges reuse it."""
         grid, own = request.grid, _own_elements(request.bindings)
