@@ -12,7 +12,7 @@ from xsurvey.spectra.instrument import regrid
 from xsurvey.spectra.instrument.sampling import ModelGrid, Sampling
 from xsurvey.spectra.instrument.synthetic import gaussian_response
 from xsurvey.spectra.models.building import fit_model
-from xsurvey.spectra.models.components.apec import Apec
+from xsurvey.spectra.models.components.apec import Plasma
 from xsurvey.spectra.models.objective import objective_on
 from xsurvey.spectra.networks.network import between_tables
 from xsurvey.spectra.training.cells import simulator
@@ -53,7 +53,7 @@ class Instrument(NamedTuple):
     def rates(self, key, values):
         """With a random table, for parameters that refer to the first."""
         chosen, folded = jax.random.randint(key, (), 0, len(TABLES)), self.simulator.objective
-        source = replace(folded.source, tables=(folded.source.tables[0]._replace(emission=self.emission[chosen]),))
+        source = replace(folded.source, tables={0: folded.source.tables[0]._replace(emission=self.emission[chosen])})
         return self.simulator._replace(objective=folded._replace(source=source)).rates(values * self.factors[chosen])
 
 
@@ -81,7 +81,7 @@ def build_instruments(grid, ranges):
 def plasmas(draws, coolest, hottest):
     """Rows of parameters, at norm 1. Most targets are clusters, and many are nearby."""
     kt = draws.either(0.5, draws.log_uniform(1, 12), draws.log_uniform(coolest, hottest))
-    redshift = draws.either(1 / 3, draws.uniform(-0.01, 0.1), draws.uniform(*Apec.redshift.range))
+    redshift = draws.either(1 / 3, draws.uniform(-0.01, 0.1), draws.uniform(*Plasma.redshift.range))
     return jnp.hstack([kt, draws.log_uniform(0.05, 3), redshift, draws.log_uniform(30, 1500), jnp.ones_like(kt)])
 
 

@@ -14,7 +14,7 @@ from random_instruments import Draws, build_instruments, observed, plasmas
 from xsurvey.cli.display import progress_bar
 from xsurvey.spectra.instrument.grid import LogGrid
 from xsurvey.spectra.models.building import fit_model
-from xsurvey.spectra.models.components.apec import Apec
+from xsurvey.spectra.models.components.apec import Plasma
 from xsurvey.spectra.networks.guess import new_network, save_network
 from xsurvey.spectra.networks.network import CLASSIFIER, CLASSIFIER_KIND, GENERIC, KIND, Design
 from xsurvey.spectra.training.checkpoint import Checkpoint
@@ -50,7 +50,7 @@ def up_to_three(instruments, energy, key, *, size):
     motions = draws.either(0.2, draws.log_uniform(3e-4, 1e-2) * draws.uniform(-1, 1, columns=3), 0)
     values = jnp.repeat(mean[:, None], 3, axis=1).at[..., NORM].set(shares + 1e-20)
     values = values.at[..., KT].set(jnp.clip(values[..., KT] * jnp.exp(centred(ladder)), 0.1, 60))
-    values = values.at[..., REDSHIFT].set(jnp.clip(values[..., REDSHIFT] + centred(motions), *Apec.redshift.range))
+    values = values.at[..., REDSHIFT].set(jnp.clip(values[..., REDSHIFT] + centred(motions), *Plasma.redshift.range))
     total = draws.either(0.5, draws.log_uniform(3e4, 1e7), draws.log_uniform(100, 1e8))
     spectra = observed(draws, instruments, values, energy, total)
     return Examples(spectra, to_coordinates(mean, VELOCITY_FLOOR), components[:, 0])
@@ -63,7 +63,7 @@ NETWORKS = {
     ),
     "components": (
         CLASSIFIER, CLASSIFIER_KIND, up_to_three, (0.1, 60), 12_000,
-        Design.cnn(LogGrid(0.0015, -832, 2496), Apec.redshift.range, width=256, depth=6, classes=3),  # 0.29-12.1 keV
+        Design.cnn(LogGrid(0.0015, -832, 2496), Plasma.redshift.range, width=256, depth=6, classes=3),  # 0.29-12.1 keV
     ),
 }  # fmt: skip
 

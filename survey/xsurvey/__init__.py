@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from xsurvey.spectra.models.component import Multiplicative as Multiplicative
     from xsurvey.spectra.models.component import Parameter as Parameter
     from xsurvey.spectra.models.component import Role as Role
+    from xsurvey.spectra.models.objects import Free as Free
+    from xsurvey.spectra.models.objects import Model as Model
     from xsurvey.spectra.pipeline import map_spectra as map_spectra
     from xsurvey.spectra.simulation.simulate import expected_counts as expected_counts
     from xsurvey.spectra.simulation.simulate import simulate_spectra as simulate_spectra
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `xsurvey --help` does not wait for JAX.
 _MODULES = {
     "Additive": "spectra.models.expression",
+    "Free": "spectra.models.objects",
+    "Model": "spectra.models.objects",
     "Multiplicative": "spectra.models.expression",
     "Parameter": "spectra.models.component",
     "Role": "spectra.models.component",

@@ -20,6 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.pipeline import events_job
 from xsurvey.runtime.job import Job
+from xsurvey.spectra.models.expression import anchored
 from xsurvey.spectra.pipeline import maps_job
 from xsurvey.spectra.sky.options import NUMBER_LIST
 from xsurvey.store.toml_file import read_toml, validated
@@ -125,6 +126,8 @@ def _section(pipeline: str, table: Mapping[str, Any], path: Path, place: str) ->
         if model.model_fields[key].annotation is not str:
             patterns = [values[key]] if isinstance(values[key], str) else values[key]
             values[key] = [file for pattern in patterns for file in _matches(pattern, path.parent)]
+        elif key == "model":
+            values[key] = anchored(values[key], path.parent)
         elif values[key].lower() != "none":
             values[key] = path.parent / Path(values[key]).expanduser()
     return values

@@ -68,7 +68,7 @@ def assert_fits_again(store, number, folder, verified):
     assert np.abs(toy.pulls(again, toy.table(ours))).max() < 0.05
     assert again["counts"] == ours["counts"]
     lines = (folder / "bin.xcm").read_text().splitlines()
-    values = [float(line.split()[0]) for line in lines[lines.index("model TBabs*(bapec)") + 1 :]]
+    values = [float(line.split()[0]) for line in lines[lines.index("model TBabs*bapec") + 1 :]]
     np.testing.assert_allclose(values, [toy.NH, *toy.table(ours)], rtol=1e-7)
 
 
@@ -105,7 +105,7 @@ def test_the_script_ignores_freezes_and_ties_as_the_fit_did():
     parameters = [
         XspecParameter("TBabs", "nH", None, 0.1, None),
         XspecParameter("bapec", "Redshift", "redshift", 0.03, (-0.01, 0.5)),
-        XspecParameter("bapec", "Redshift", "redshift", 0.03, None, 2),
+        XspecParameter("bapec", "Redshift", "redshift", 0.03, None, "p2"),
     ]
     settings, is_fitted = {"abund": "lpgs", "atomdb": "AtomDB 3.0.9"}, np.array([0, 0, 1, 1, 0, 1, 0], bool)
     lines = script("a.pha", is_fitted, settings, XspecModel("M", parameters), {"redshift_err": 2e-5}).splitlines()

@@ -65,6 +65,9 @@ def _parsed(key: str, value: Any, option: Option) -> Any:
     parsed: dict[str, Any] = {}
     for text in value:
         name, _, assigned = text.partition("=")
+        if form.endswith("FORMULA") and assigned and name not in parsed:
+            parsed[name] = assigned
+            continue
         try:
             numbers = tuple(map(float, assigned.split(":")))
         except ValueError:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xsurvey.results.fits_output import CREATOR
+from xsurvey.spectra.models.expression import WITH_FILE
 from xsurvey.spectra.models.xspec import XspecModel, XspecParameter
 
 # What XSPEC and its Tcl interpreter read as a file's name and nothing more.
@@ -27,6 +28,7 @@ def script(
         "xsect vern",
         _atomdb(settings["atomdb"]),
         "xset delta 0",
+        *(f"xset {setting}" for setting in model.settings),
     ]
     lines += [f"data 1:1 {spectrum}", "ignore bad"]
     # XSPEC counts channels from 1, whatever the file calls them.
@@ -34,10 +36,27 @@ def script(
     lines += [f"ignore 1:{start + 1}-{stop}" for start, stop in edges]
     lines.append("setplot energy")
     if np.isfinite([parameter.value for parameter in model.parameters]).all():
-        lines += [f"model {model.expression}", *(_parameter(parameter, fit) for parameter in model.parameters)]
+        lines += _model(model, fit)
     else:
         lines.append("# This spectrum has no fit.")
     return "\n".join(lines) + "\n"
+
+
+def _model(model: XspecModel, fit: Mapping[str, float]) -> list[str]:
+    """A tie to a later parameter can be made only once the model stands."""
+    lines, later = [f"model {WITH_FILE.sub(_plain_table, model.expression)}"], []
+    for number, parameter in enumerate(model.parameters, 1):
+        if any(int(other) > number for other in re.findall(r"\bp(\d+)", parameter.tie or "")):
+            later.append(f"newpar {number} = {parameter.tie}")
+            parameter = parameter._replace(tie=None)
+        lines.append(_parameter(parameter, fit))
+    if model.gain:
+        later += ["rmodel 1:1 gain", *(_parameter(parameter._replace(tie=None), fit) for parameter in model.gain)]
+    return lines + later
+
+
+def _plain_table(table: re.Match[str]) -> str:
+    return table[0] if PLAIN_NAME.fullmatch(table[2]) else f"{table[1]}{{PATH_OF_THE_TABLE}}"
 
 
 def _atomdb(setting: Any) -> str:
@@ -49,9 +68,11 @@ def _atomdb(setting: Any) -> str:
 
 def _parameter(parameter: XspecParameter, fit: Mapping[str, float]) -> str:
     """The value, the step for derivatives (negative if it is frozen), and the hard and soft limits."""
-    if parameter.tied_to:
-        return f"= p{parameter.tied_to}"
+    if parameter.tie:
+        return f"= {parameter.tie}"
     value = parameter.value
+    if parameter.name == "switch":
+        return f"{value:g}"
     if parameter.range is None:
         low, high, step = min(value, 0), max(100 * value, 1), -1.0
     else:

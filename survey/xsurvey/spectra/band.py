@@ -48,6 +48,20 @@ class Band:
         edges = [low, *(edge for gap in record.get("band_gaps", ()) for edge in gap), high]
         return cls(tuple(zip(edges[::2], edges[1::2], strict=True)))
 
+    def without(self, ignored: BandArgument) -> "Band":
+        """An ignored range may reach from 0, or to infinity."""
+        try:
+            spans = Band.checked(np.clip(np.array(ignored, float, ndmin=2), *LIMITS).tolist()).ranges
+        except (TypeError, ValueError, XsurveyError):
+            raise XsurveyError(f"--ignore {ignored}: give a low and then a high energy, in keV") from None
+        ranges = list(self.ranges)
+        for start, stop in spans:
+            ranges = [part for low, high in ranges for part in ((low, min(high, start)), (max(low, stop), high))]
+            ranges = [(low, high) for low, high in ranges if low < high]
+        if not ranges:
+            raise XsurveyError(f"--ignore: leaves nothing of the band {self} keV; ignore less")
+        return Band(tuple(ranges))
+
     def record(self) -> dict[str, Any]:
         return {"band": self.span} | ({"band_gaps": self.gaps} if self.gaps else {})
 

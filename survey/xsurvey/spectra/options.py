@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, Protocol, TypedDict, runtime_checkable
 
 from xsurvey.options import Option, PathArgument, Span, Where
 
@@ -13,6 +13,13 @@ File = PathArgument | None
 
 _model, _fit = partial(Option, group="Model"), partial(Option, group="Response and fit")
 _background, _sky = partial(Option, group="Background"), partial(Option, group="Events and bins")
+
+
+@runtime_checkable
+class ModelObject(Protocol):
+    """An `xsurvey.Model`."""
+
+    def definition(self) -> Any: ...
 
 
 class PlasmaOptions(TypedDict, total=False):
@@ -31,12 +38,31 @@ class PlasmaOptions(TypedDict, total=False):
 
 class ModelOptions(PlasmaOptions, total=False):
     model: Annotated[
-        str | None,
-        _model("In XSPEC's terms, as 'TBabs*(bapec + powerlaw)'. Default: TBabs*bapec.", metavar="EXPRESSION"),
+        PathArgument | ModelObject | None,
+        _model(
+            "As 'TBabs*(bapec + powerlaw)', or a file from XSPEC's `save model`. Default: TBabs*bapec.",
+            metavar="EXPRESSION|FILE",
+            typed_as=str,
+        ),
     ]
     free: Annotated[
         Sequence[str] | str,
         _model("Also fit these, as in Si,S,Fe,nh,background_scale.", (), metavar="NAMES", typed_as=list[str]),
+    ]
+    start: Annotated[
+        Mapping[str, float] | None, _model("One more starting point.", metavar="NAME=VALUE", typed_as=list[str])
+    ]
+    ties: Annotated[
+        Mapping[str, str] | None,
+        _model("As in Ni=Fe, or kT_2=0.5*kT.", metavar="NAME=FORMULA", flag="--tie", typed_as=list[str]),
+    ]
+    remove_lines: Annotated[
+        Sequence[str] | str,
+        _model("An APEC line, as 'Fe XXV 7 1' or w.", (), metavar="LINE", flag="--remove-line", typed_as=list[str]),
+    ]
+    free_lines: Annotated[
+        Sequence[str] | str,
+        _model("Fit the strength of an APEC line.", (), metavar="LINE", flag="--free-line", typed_as=list[str]),
     ]
     components: Annotated[
         int | str,
@@ -58,6 +84,7 @@ class FitOptions(ModelOptions, total=False):
             "In keV; several make a union. Default: where the response is useful.", metavar="LO HI", typed_as=list[Span]
         ),
     ]
+    ignore: Annotated[BandArgument | None, _fit("Energies to leave out, in keV.", metavar="LO HI", typed_as=list[Span])]
     errors: Annotated[
         str, _fit("Profile intervals are where cstat rises by 1.", "covariance", metavar="covariance|profile")
     ]
@@ -73,8 +100,13 @@ class FitOptions(ModelOptions, total=False):
     background_template: Annotated[
         File, _background("Table of energy and counts/s/keV/arcmin^2, folded without the ARF.")
     ]
+    background_model: Annotated[File, _background("A file from XSPEC's `save model`, folded without the ARF.")]
+    diagonal_background: Annotated[
+        bool | None, _background("Fold that model without the RMF too. Default: only for Resolve.")
+    ]
     background_area: Annotated[
-        float | None, _background("Area of the background spectrum. Default: by BACKSCAL.", metavar="ARCMIN2")
+        float | None,
+        _background("Area of the background's spectrum or model. Default: by BACKSCAL.", metavar="ARCMIN2"),
     ]
     source_area: Annotated[
         float | None, _background("Area of each spectrum or pixel, for an input that does not tell.", metavar="ARCMIN2")

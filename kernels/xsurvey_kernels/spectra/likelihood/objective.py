@@ -5,20 +5,22 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from xsurvey_kernels.spectra.likelihood.background import best_level
 from xsurvey_kernels.spectra.likelihood.cstat import MIN_COUNTS, LogSlopes, cstat, curvature, in_blocks
 from xsurvey_kernels.spectra.likelihood.dataset import Dataset, ExpectedCounts
-from xsurvey_kernels.spectra.likelihood.folding import Banded
+from xsurvey_kernels.spectra.likelihood.folding import Banded, block_sums
 from xsurvey_kernels.spectra.likelihood.goodness import goodness
 from xsurvey_kernels.spectra.models import compose
 from xsurvey_kernels.spectra.models.coordinates import line_width
-from xsurvey_kernels.spectra.models.parameter_map import ParameterMap
+from xsurvey_kernels.spectra.models.parameter_map import ParameterMap, Term
 from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, REDSHIFT, VELOCITY, Role
 
 MIN_RATE = 1e-25
-SHIFT_TRUST = 3.0  # line widths
+SHIFT_TRUST, LINE_TRUST = 3.0, 1.5  # line widths
+PROPORTIONAL = (Role.ABUNDANCE, Role.AMPLITUDE, Role.COLUMN, Role.DEPTH)  # which may always double, or vanish
 
 Coords = Float[Array, "batch n"]
 Bounds = Float[Array, "batch 2 n"]
@@ -35,12 +37,31 @@ class QuadraticModel(NamedTuple):
     goodness: Float[Array, " batch"]
 
 
+class FoldedBackground(NamedTuple):
+    """A background's model. The `level` of a dataset's background is then the factor on its count rates."""
+
+    source: compose.SourceModel
+    folding: Banded  # without the ARF
+
+    def rates(self, coords: Coords, has_slopes: bool = False) -> Float[Array, "batch row channel"]:
+        return self.folding(jax.vmap(partial(compose.background_rows, self.source, has_slopes=has_slopes))(coords))
+
+
+class _Template(NamedTuple):
+    """A background that has no spectrum of its own."""
+
+    counts: Float[Array, "batch channel"]
+    coordinates: np.ndarray  # that change it
+    slopes: Float[Array, "batch coordinate channel"]
+
+
 class Objective(NamedTuple):
     source: compose.SourceModel
     folding: Banded  # ARF and RMF: from the source's cells to counts/s in channels
     # With these the quadratic model has the observed Hessian and a goodness, yet folds only two vectors.
     transposed: Banded | None = None
     binned: Banded | None = None  # onto the channels' `block_sums`, which are fine enough for products of slopes
+    background: FoldedBackground | None = None
 
     @property
     def parameter_map(self) -> ParameterMap:
@@ -57,7 +78,7 @@ class Objective(NamedTuple):
     def expected_counts(self, data: Dataset, coords: Coords) -> ExpectedCounts:
         unit, spectra = jax.vmap(partial(compose.photons, self.source))(coords)
         rates = self.folding(spectra if data.area is None else spectra * data.area)
-        return self._with_background(data, coords, rates * data.exposure * unit[:, None])
+        return _with_background(data, self._template(data, coords, False), rates * data.exposure * unit[:, None])
 
     def quadratic(self, data: Dataset, coords: Coords, bounds: Bounds) -> QuadraticModel:
         emission = jax.vmap(partial(compose.emit, self.source))(coords, data.area)
@@ -68,10 +89,11 @@ class Objective(NamedTuple):
             self._best_norm(data, coords, bounds, rates) if self.solves_norm(data) else (coords, emission.unit)
         )
         scale = data.exposure * unit[:, None]
-        expected = self._with_background(data, coords, rates * scale)
+        template = self._template(data, coords, True)
+        expected = _with_background(data, template, rates * scale)
         statistic = cstat(data, expected)
         if self.transposed is None or self.binned is None:  # Fisher scoring
-            rows, factor = log_slopes = self._log_slopes(slopes, data, expected)
+            rows, factor = log_slopes = self._log_slopes(slopes, template, expected)
             fisher = curvature(log_slopes, data, expected, is_observed=False)[:, :size, :size]
             score = jnp.sum(rows * ((data.counts - expected.total) * factor)[:, None], axis=2)[:, :size]
             return QuadraticModel(coords, statistic, score, fisher, fisher, jnp.zeros(len(coords)))
@@ -79,10 +101,12 @@ class Objective(NamedTuple):
         excess = jnp.where(expected.total > MIN_COUNTS, (data.counts - expected.total) / expected.total, 0)
         weights = self.transposed(excess * scale)
         score, bend = jax.vmap(partial(compose.weighted_derivatives, self.source))(emission, weights)
-        if (index := self.parameter_map.background_scale) is not None and data.background:
-            score = score.at[:, index].set(jnp.sum(excess * data.background.level, axis=1))
+        if template and len(template.coordinates):
+            score = score.at[:, template.coordinates].add(jnp.sum(excess[:, None] * template.slopes, axis=2))
+            summed = jax.vmap(partial(block_sums, blocks=self.binned.outputs))
+            template = template._replace(slopes=summed(template.slopes))
         data, expected = in_blocks(data, expected, self.binned.outputs)
-        curved = partial(curvature, self._log_slopes(slopes, data, expected), data, expected)
+        curved = partial(curvature, self._log_slopes(slopes, template, expected), data, expected)
         fisher, observed = (curved(is_observed=each)[:, :size, :size] for each in (False, True))
         return QuadraticModel(coords, statistic, score, fisher, observed - bend, goodness(data.counts, expected.total))
 
@@ -94,13 +118,25 @@ class Objective(NamedTuple):
         structure, information = self.parameter_map, jnp.diag(point.fisher)
         widths = dict(structure.plasmas[:, [REDSHIFT, VELOCITY]].tolist())
 
+        strengths = {slot: own for term in structure.expression.terms for slot, own in _strengths(structure, term)}
+
+        def of_scale(index: int) -> Array:
+            """The information on a norm's logarithm: about the counts of its component."""
+            return information[index] * (
+                1 if structure.parameters[index].role is Role.NORM else point.coords[index] ** 2
+            )
+
+        counts = jnp.max(jnp.array([of_scale(index) for index in structure.norms]))
+
         def radius(index: int, role: Role, trust: float | None) -> Array | float:
             if role is Role.NORM and solves_norm:
                 return jnp.inf
             if index in widths:
                 return SHIFT_TRUST * line_width(point.coords[widths[index]])
-            own_size = point.coords[index] if role in (Role.ABUNDANCE, Role.AMPLITUDE, Role.COLUMN) else 0
-            return own_size + (trust or 0.5 * jnp.sqrt((information[structure.norm] + 1) / (information[index] + 1e-6)))
+            if (own := strengths.get(index)) is not None:  # the ratio of the two slopes is that of a line's width
+                return LINE_TRUST * jnp.sqrt((of_scale(own) + 1e-12) / (information[index] + 1e-6))
+            own_size = jnp.abs(point.coords[index]) if role in PROPORTIONAL else 0
+            return own_size + (trust or 0.5 * jnp.sqrt((counts + 1) / (information[index] + 1e-6)))
 
         return jnp.array([radius(n, each.role, each.trust) for n, each in enumerate(structure.parameters)])
 
@@ -125,27 +161,41 @@ class Objective(NamedTuple):
         log_norm = jnp.clip(jnp.log(data.counts.sum(axis=1) / total), bounds[:, 0, norm], bounds[:, 1, norm])
         return coords.at[:, norm].set(log_norm), jnp.exp(log_norm)
 
-    def _with_background(self, data: Dataset, coords: Coords, counts: Array) -> ExpectedCounts:
-        counts, background, index = (
-            jnp.maximum(counts, MIN_COUNTS),
-            data.background,
-            self.parameter_map.background_scale,
-        )
-        if background is None:
-            return ExpectedCounts(counts)
-        if background.scale is None:
-            template = background.level if index is None else background.level * coords[:, index, None]
-            return ExpectedCounts(counts + template, template)
-        level = best_level(background, data.counts, counts)
-        return ExpectedCounts(counts + level * background.scale, level * background.scale, level)
+    def _template(self, data: Dataset, coords: Coords, has_slopes: bool) -> _Template | None:
+        if data.background is None or data.background.scale is not None:
+            return None
+        level = data.background.level
+        if self.background:
+            rows = self.background.rates(coords, has_slopes) * level[:, None]
+            return _Template(jnp.maximum(rows[:, 0], 0), self.parameter_map.background_coordinates, rows[:, 1:])
+        if (index := self.parameter_map.background_scale) is None:
+            return _Template(level, np.zeros(0, int), level[:, None][:, :0])
+        return _Template(level * coords[:, index, None], np.array([index]), level[:, None])
 
-    def _log_slopes(self, slopes: Array, data: Dataset, expected: ExpectedCounts) -> LogSlopes:
+    def _log_slopes(self, slopes: Array, template: _Template | None, expected: ExpectedCounts) -> LogSlopes:
         rate, total = slopes[:, self.source.total_row], jnp.maximum(expected.total, MIN_COUNTS)
         factor = jnp.where(rate > 1e-14, 1 / rate, 0)  # its square must fit in float32
         if expected.background is not None:
             factor *= 1 - expected.background / total
-        if (index := self.parameter_map.background_scale) is None or data.background is None:
+        if not (template and len(template.coordinates)):
             return LogSlopes(slopes, factor)
-        return LogSlopes(
-            (slopes * factor[:, None]).at[:, index].set(data.background.level / total), jnp.ones_like(factor)
-        )
+        rows = (slopes * factor[:, None]).at[:, template.coordinates].add(template.slopes / total[:, None])
+        return LogSlopes(rows, jnp.ones_like(factor))
+
+
+def _with_background(data: Dataset, template: _Template | None, counts: Array) -> ExpectedCounts:
+    counts = jnp.maximum(counts, MIN_COUNTS)
+    if template:
+        return ExpectedCounts(counts + template.counts, template.counts)
+    if data.background is None or data.background.scale is None:
+        return ExpectedCounts(counts)
+    level = best_level(data.background, data.counts, counts)
+    return ExpectedCounts(counts + level * data.background.scale, level * data.background.scale, level)
+
+
+def _strengths(structure: ParameterMap, term: Term) -> list[tuple[int, int]]:
+    """Each coordinate that moves the term's lines, with the one that scales them."""
+    own = structure.coordinates_in([term])
+    scales = [term.norm] if term.component.is_additive else structure.with_role(Role.DEPTH)
+    movers = np.intersect1d(own, structure.with_role(Role.CENTRE, Role.SHIFT))
+    return [(int(mover), int(scale)) for mover in movers for scale in np.intersect1d(own, scales)]

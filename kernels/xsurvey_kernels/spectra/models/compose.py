@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +12,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
-from xsurvey_kernels.spectra.models.coordinates import value_of
+from xsurvey_kernels.spectra.models.coordinates import coordinate_of, value_of
 from xsurvey_kernels.spectra.models.parameter_map import Group, Node, ParameterMap, Term, is_additive
-from xsurvey_kernels.spectra.models.parameters import NORM, Role
+from xsurvey_kernels.spectra.models.parameters import NORM
+from xsurvey_kernels.spectra.models.ties import evaluated
 
 MIN_EXPECTED_TRANSMISSION = 1e-4  # of an absorber that is fitted, and so may prove far thinner than at its start
 
@@ -26,9 +27,10 @@ class SourceModel:
 
     parameter_map: ParameterMap = field(metadata={"static": True})
     cells: int = field(metadata={"static": True})
-    tables: tuple[PyTree, ...]  # of each term
+    tables: dict[int, PyTree]  # by term: those of the expression, or of the background's
     constants: Float[Array, " constant"]
     velocity_floor: Float[Array, ""]
+    shown: Float[Array, " term"] | None = None  # a factor on each term's value, to draw components apart
 
     @property
     def total_row(self) -> int:
@@ -42,6 +44,7 @@ class Emission(NamedTuple):
     unit: Float[Array, ""]
     slopes: Float[Array, "row cell"]  # along each coordinate; with several norms, then the spectrum itself
     curved: dict[int, tuple[PyTree, Array]]  # by term with derivatives of its own: its state, and the factor on it
+    jacobian: Float[Array, "n n"] | None = None  # of the coordinates with their ties applied
 
 
 class _Part(NamedTuple):
@@ -59,11 +62,12 @@ class _Point:
     source: SourceModel
     coords: Float[Array, " n"]
     has_slopes: bool
+    is_background: bool = False
 
-    @property
+    @cached_property
     def unit(self) -> Array:
-        norms = self.source.parameter_map.with_role(Role.NORM, Role.AMPLITUDE)
-        return sum(self.value(slot) for slot in norms if slot != self.source.parameter_map.background_scale)  # type: ignore[return-value]
+        norms = () if self.is_background else self.source.parameter_map.norms
+        return sum(jnp.abs(self.value(slot)) for slot in norms) if len(norms) else jnp.ones(())  # type: ignore[return-value]
 
     def value(self, slot: int, coordinate: Array | None = None) -> Array:
         parameters = self.source.parameter_map.parameters
@@ -74,7 +78,8 @@ class _Point:
 
     def part(self, node: Node) -> _Part:
         if isinstance(node, Term):
-            return self._by_hand(node) if node.component.derivatives else self._by_autodiff(node)
+            part = self._by_hand(node) if node.component.derivatives else self._by_autodiff(node)
+            return part if self.source.shown is None else part.times(self.source.shown[node.number])
         for place, first in enumerate(node.parts):
             if isinstance(first, Term) and first.component.is_convolution:
                 convolved = self._convolved(first, self.part(Group(False, node.parts[place + 1 :])))
@@ -131,15 +136,56 @@ class _Point:
         return _Part(value, [((slot,), slope(slot)) for slot in free], {})
 
 
+def tied(source: SourceModel, coords: Float[Array, " n"]) -> Float[Array, " n"]:
+    """With each tied coordinate at its formula's value."""
+    point = _Point(source, coords, has_slopes=False)
+    for index, formula, sources, limits in source.parameter_map.ties:
+        value = jnp.clip(evaluated(formula, {name: point.value(slot) for name, slot in sources}, jnp), *limits)
+        role = source.parameter_map.parameters[index].role
+        coords = coords.at[index].set(coordinate_of(role, value, source.velocity_floor))
+    return coords
+
+
 def photons(source: SourceModel, coords: Float[Array, " n"]) -> tuple[Float[Array, ""], Float[Array, " cell"]]:
     """A unit, and the spectrum in that unit."""
-    point = _Point(source, coords, has_slopes=False)
+    point = _Point(source, tied(source, coords), has_slopes=False)
     return point.unit, point.part(source.parameter_map.expression).value
+
+
+def background_rows(source: SourceModel, coords: Float[Array, " n"], has_slopes: bool) -> Float[Array, "row cell"]:
+    """The background's model and then, if wanted, its slopes along each of its coordinates."""
+    structure = source.parameter_map
+    assert structure.background
+    whole = _Point(source, tied(source, coords), has_slopes, is_background=True).part(structure.background)
+    rows = _by_coordinate(source, whole, _jacobian(source, coords)) if has_slopes else []
+    return jnp.stack([whole.value, *(rows[slot] for slot in structure.background_coordinates if has_slopes)])
+
+
+def _jacobian(source: SourceModel, coords: Float[Array, " n"]) -> Float[Array, "n n"] | None:
+    return jax.jacfwd(partial(tied, source))(coords) if source.parameter_map.ties else None
+
+
+def _by_coordinate(source: SourceModel, whole: _Part, jacobian: Any) -> list[Array]:
+    """Each coordinate's slope, which takes in those of the coordinates that are tied to it."""
+    zeros = jnp.zeros(source.cells)
+    rows = [zeros] * len(source.parameter_map.parameters)
+    for slots, block in whole.slopes:
+        for slot, row in zip(slots, block, strict=True):
+            rows[slot] += row
+    for tie in source.parameter_map.ties:
+        for _, slot in tie.sources:
+            rows[slot] += jacobian[tie.coordinate, slot] * rows[tie.coordinate]
+        rows[tie.coordinate] = zeros
+    return rows
 
 
 def transmission(source: SourceModel, coords: Float[Array, " n"]) -> Float[Array, " cell"]:
     """The product of the factors that cover the whole model."""
-    point, through, whole = _Point(source, coords, False), jnp.ones(source.cells), source.parameter_map.expression
+    point, through, whole = (
+        _Point(source, tied(source, coords), False),
+        jnp.ones(source.cells),
+        source.parameter_map.expression,
+    )
     for factor in whole.parts if isinstance(whole, Group) else ():
         if not is_additive(factor) and not factor.terms[0].component.is_convolution:
             is_fitted = any(slot < len(coords) for term in factor.terms for slot in term.slots)
@@ -149,16 +195,14 @@ def transmission(source: SourceModel, coords: Float[Array, " n"]) -> Float[Array
 
 def emit(source: SourceModel, coords: Float[Array, " n"], area: Float[Array, " cell"] | None) -> Emission:
     """`area` is the spectrum's effective area over the folding's."""
-    point = _Point(source, coords, has_slopes=True)
+    point, jacobian = _Point(source, tied(source, coords), has_slopes=True), _jacobian(source, coords)
     whole = point.part(source.parameter_map.expression)
     whole = whole if area is None else whole.times(area)
-    if [slots for slots, _ in whole.slopes] == [tuple(range(len(coords)))]:  # already in order, so not copied
+    is_in_order = [slots for slots, _ in whole.slopes] == [tuple(range(len(coords)))]
+    if is_in_order and jacobian is None and source.parameter_map.has_one_norm:  # so the rows are not copied
         return Emission(point.unit, whole.slopes[0][1], whole.curved)
-    rows = [jnp.zeros(source.cells)] * len(coords)
-    for slots, block in whole.slopes:
-        for slot, row in zip(slots, block, strict=True):
-            rows[slot] += row
-    return Emission(point.unit, jnp.stack([*rows, whole.value][: max(source.total_row + 1, len(rows))]), whole.curved)
+    rows = [*_by_coordinate(source, whole, jacobian), whole.value][: max(source.total_row + 1, len(coords))]
+    return Emission(point.unit, jnp.stack(rows), whole.curved, jacobian)
 
 
 def weighted_derivatives(
@@ -168,14 +212,16 @@ def weighted_derivatives(
 
     Only components with derivatives of their own enter the Hessian: residuals all but cancel in smooth ones.
     """
-    size, terms = len(source.parameter_map.parameters), source.parameter_map.expression.terms
+    structure = source.parameter_map
+    size, terms = len(structure.parameters), structure.expression.terms
     gradient, hessian = jnp.zeros(size), jnp.zeros((size, size))
     for number, (state, factor) in emission.curved.items():
         own = np.array(terms[number].slots)
         slope, bend = terms[number].component.derivatives.weighted_derivatives(state, weights * factor)
         gradient, hessian = gradient.at[own].add(slope), hessian.at[np.ix_(own, own)].add(bend)
-    others = sorted(
-        {slot for term in terms if term.number not in emission.curved for slot in term.slots if slot < size}
-    )
-    rows = np.array(others, int)
+    if emission.jacobian is not None:
+        gradient, hessian = (jnp.matmul(each, emission.jacobian, precision="highest") for each in (gradient, hessian))
+        hessian = jnp.matmul(emission.jacobian.T, hessian, precision="highest")
+    others = structure.coordinates_in(term for term in terms if term.number not in emission.curved)
+    rows = np.union1d(others, [slot for tie in structure.ties for _, slot in tie.sources]).astype(int)
     return gradient.at[rows].set(jnp.sum(emission.slopes[rows] * weights[None], axis=1)), hessian

@@ -10,7 +10,7 @@ from xsurvey_kernels.spectra.baseline import Gridded, baseline
 from xsurvey_kernels.spectra.likelihood.background import Background, regrouped
 from xsurvey_kernels.spectra.likelihood.dataset import Dataset
 from xsurvey_kernels.spectra.likelihood.folding import Banded, block_sums
-from xsurvey_kernels.spectra.likelihood.objective import Objective
+from xsurvey_kernels.spectra.likelihood.objective import MIN_RATE, Objective
 
 CELLS_PER_BIN = 2  # of the scan's grid, in a coarse bin
 
@@ -50,14 +50,19 @@ def prepare(exact: Objective, start: Float[Array, " n"], rebinning: Rebinning, d
         gridded = gridded._replace(area=area * data.area[:, rebinning.grid_cells])
     if data.background is not None:
         background_counts = to_grid(data.background.expected)
-        coarse = coarse._replace(background=_coarse_background(rebinning, data.background, _binned(background_counts)))
+        level = _binned(background_counts)
+        if exact.background:  # whose level is a factor on its rates
+            rates = exact.background.rates(start[None])[:, 0] + MIN_RATE
+            background_counts = to_grid(data.background.level * rates)
+            level = _binned(background_counts) / (_binned(to_grid(rates)) + MIN_RATE)
+        coarse = coarse._replace(background=_coarse_background(rebinning, data.background, level))
         gridded = gridded._replace(counts=gridded.counts * _source_share(gridded, background_counts))
     return Batch(data._replace(counts=counts, exposure=exposure), coarse, gridded, counts.sum(axis=1), valid, whole)
 
 
-def _coarse_background(rebinning: Rebinning, background: Background, background_counts: Array) -> Background:
+def _coarse_background(rebinning: Rebinning, background: Background, template: Array) -> Background:
     if background.scale is None:
-        return Background(background_counts)
+        return Background(template)
     level, scale, channels = (
         _binned(rebinning.to_grid(values))
         for values in (background.level, background.scale, jnp.ones_like(background.level))

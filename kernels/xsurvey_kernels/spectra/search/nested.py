@@ -21,7 +21,7 @@ DISTANT_REDSHIFTS = 3
 
 def with_another_plasma(search: Search, best: Candidates, present: int) -> Candidates:
     """The best fits with one more plasma than the `present` ones."""
-    more = _best_of(search, best, present, _even_splits(search.parameter_map.plasmas, best.minima.coords, present))
+    more = _best_of(search, best, present, _even_splits(search, best.minima.coords, present))
     fall = best.minima.cstat - more.minima.cstat
     if (in_doubt := ~(more.minima.converged & (fall > DECISIVE) & (more.minima.goodness < GOOD_FIT_SIGMAS))).any():
         doubtful = best.take(in_doubt)
@@ -39,10 +39,14 @@ def _best_of(search: Search, best: Candidates, present: int, starts: list[np.nda
     return polish(search, found.take(found.delta_cstat() < WORTH_POLISHING)).best_per_spectrum()
 
 
-def _even_splits(plasmas: np.ndarray, coords: np.ndarray, present: int) -> list[np.ndarray]:
+def _even_splits(search: Search, coords: np.ndarray, present: int) -> list[np.ndarray]:
+    plasmas = search.parameter_map.plasmas
     starts, new = [], plasmas[present]
+    mirrored = (
+        [] if _are_interchangeable(search) else [(leaves, stays, 1 - share) for stays, leaves, share in EVEN_SPLITS]
+    )
     for old in plasmas[:present]:
-        starts += [_split(coords, old, new, way) for way in EVEN_SPLITS]
+        starts += [_split(coords, old, new, way) for way in (*EVEN_SPLITS, *mirrored)]
         for side in (-1, 1) if new[REDSHIFT] != old[REDSHIFT] else ():  # two bulk velocities pass for one broad line
             starts.append(start := _split(coords, old, new, (-0.3, 0.3, 0.5)))
             start[:, [old[REDSHIFT], new[REDSHIFT]]] += side * line_width(coords[:, old[VELOCITY], None]) * [-0.8, 0.8]
@@ -72,15 +76,24 @@ def _split(coords: np.ndarray, old: np.ndarray, new: np.ndarray, way: tuple[floa
     return start
 
 
-def by_temperature(search: Search, found: Candidates) -> Candidates:
-    """Coolest plasma first, unless the user has told them apart."""
+def _are_interchangeable(search: Search) -> bool:
+    bounds = search.space.bounds[:, search.parameter_map.plasmas]
+    return search.parameter_map.has_like_plasmas and bool(np.all(bounds == bounds[:, :1]))
+
+
+def by_temperature(search: Search, found: Candidates, like: np.ndarray | None = None) -> Candidates:
+    """Coolest plasma first, or in the order that they have at a point `like`; unless the user has told them apart."""
     plasmas, coords = search.parameter_map.plasmas, found.minima.coords
-    bounds = search.space.bounds[:, plasmas]
-    if not search.parameter_map.has_like_plasmas or np.any(bounds != bounds[:, :1]):
+    if not _are_interchangeable(search):
         return found
+    ranked = (
+        plasmas
+        if like is None or (coords == ABSENT).any()
+        else plasmas[np.argsort(like[plasmas[:, KT]], kind="stable")]
+    )
     each, order = np.arange(len(coords))[:, None], np.tile(np.arange(coords.shape[1]), (len(coords), 1))
     log_kt = np.where(coords[:, plasmas[:, NORM]] == ABSENT, np.inf, coords[:, plasmas[:, KT]])
-    order[:, plasmas] = plasmas[np.argsort(log_kt, axis=1, kind="stable")]
+    order[:, ranked] = plasmas[np.argsort(log_kt, axis=1, kind="stable")]
     curvature = found.minima.curvature[each[..., None], order[:, :, None], order[:, None]]
     return found._replace(minima=found.minima._replace(coords=coords[each, order], curvature=curvature))
 

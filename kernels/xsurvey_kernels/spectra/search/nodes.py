@@ -3,6 +3,7 @@
 import numpy as np
 
 from xsurvey_kernels.spectra.inference.covariance import coordinate_covariance, coordinate_errors
+from xsurvey_kernels.spectra.models.parameter_map import Term
 from xsurvey_kernels.spectra.models.parameters import KT
 from xsurvey_kernels.spectra.search.minimum import polish
 from xsurvey_kernels.spectra.search.space import Candidates, Search, join
@@ -17,8 +18,10 @@ def across_nodes(search: Search, best: Candidates) -> tuple[Candidates, np.ndarr
     # The more parameters trade off against kT, the more a node bends their valley.
     sigmas, rounds = (2, 1) if search.parameter_map.is_one_plasma else (5, 3)
     error_grows, going = np.zeros(len(best.rows), bool), np.arange(len(best.rows))
-    for _ in range(rounds):
-        rivals, error_grows[going] = _probe_nodes(search, best.take(going), sigmas)
+    tables = search.space.coarse.source.tables
+    kinked = [term for term in search.parameter_map.plasma_terms if term.component.kinks(tables[term.number])]
+    for _ in range(rounds if kinked else 0):
+        rivals, error_grows[going] = _probe_nodes(search, best.take(going), kinked, sigmas)
         if not len(rivals.rows):
             break
         before, both = best.minima.cstat, join(best, polish(search, search.refit(rivals, exact=False)))
@@ -28,11 +31,12 @@ def across_nodes(search: Search, best: Candidates) -> tuple[Candidates, np.ndarr
     return best, error_grows
 
 
-def _probe_nodes(search: Search, best: Candidates, sigmas: float) -> tuple[Candidates, np.ndarray]:
+def _probe_nodes(search: Search, best: Candidates, plasmas: list[Term], sigmas: float) -> tuple[Candidates, np.ndarray]:
     """Takes one step from each side of each nearby node, having followed the valley there."""
-    structure, tables = search.parameter_map, search.space.coarse.source.tables
-    nodes = np.log(np.unique(np.concatenate([tables[term.number].temperatures for term in structure.plasma_terms])))
-    kt, covariance = structure.plasmas[:, KT], coordinate_covariance(best.minima.curvature, best.minima.free)
+    tables = search.space.coarse.source.tables
+    nodes = np.log(np.unique(np.concatenate([tables[term.number].temperatures for term in plasmas])))
+    kt = np.array([term.slots[KT] for term in plasmas])
+    covariance = coordinate_covariance(best.minima.curvature, best.minima.free)
     errors = np.sqrt(covariance[:, kt, kt])
     above = np.searchsorted(nodes, best.minima.coords[:, kt]).clip(1, len(nodes) - 1)
     offsets = nodes[above[..., None] + [-1, 0]] - best.minima.coords[:, kt, None]

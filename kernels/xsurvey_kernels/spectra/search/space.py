@@ -1,15 +1,18 @@
 """Runs the compiled minimiser and scan on any subset of a batch, and keeps the candidates that they give."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
+from xsurvey_kernels.programs import Program
 from xsurvey_kernels.spectra.inference.minimiser import Minima, minimise
-from xsurvey_kernels.spectra.likelihood.dataset import Dataset
+from xsurvey_kernels.spectra.likelihood.dataset import Dataset, ExpectedCounts
 from xsurvey_kernels.spectra.likelihood.objective import Objective
-from xsurvey_kernels.spectra.models.parameter_map import ParameterMap
+from xsurvey_kernels.spectra.models.parameter_map import ParameterMap, Term
 from xsurvey_kernels.spectra.search.batch import Batch, Rebinning, prepare
 from xsurvey_kernels.spectra.search.scan import Patterns, Peaks, scan
 
@@ -58,11 +61,13 @@ class SearchSpace:
     patterns: Patterns | None  # of the first plasma
     bounds: np.ndarray  # (2, n)
     start: np.ndarray  # for the coordinates that networks do not guess
+    given: np.ndarray | None  # the user's own starting point
     other_starts: list[tuple[int, float]]  # a coordinate, and another value to start it from
     expected_shift: float | None  # at the source's own redshift
     # Exact fits start this far in redshift from a coarse one: sigmas, plus a shift. More than one is for
     # responses with energy bins wider than the lines, where XSPEC's model, and so ours, moves in steps.
     restarts: np.ndarray  # (restart, 2)
+    log_energies: np.ndarray  # of the coarse bins, which are evenly spaced in it
 
     @property
     def parameter_map(self) -> ParameterMap:
@@ -99,6 +104,16 @@ class Search:
     def refit(self, found: Candidates, *, exact: bool, tolerance: float | None = None) -> Candidates:
         return self.fit(found.rows, found.minima.coords, ~found.minima.free, exact=exact, tolerance=tolerance)
 
+    def coarse_counts(self, found: Candidates, hidden: Iterable[Term] = ()) -> ExpectedCounts:
+        """Those that each fit expects, without the light of the `hidden` terms."""
+        shown = np.ones(len(self.parameter_map.expression.terms), np.float32)
+        shown[[term.number for term in hidden]] = 0
+        parts = [
+            _expected_counts(self.space.coarse, self.batch.coarse, *part, shown, code=self.parameter_map.code)
+            for part in _padded(min(self._lanes() * 8, len(self.batch.total)), found.rows, found.minima.coords)
+        ]
+        return jax.tree.map(lambda array: array[: len(found.rows)], join(*jax.device_get(parts)))
+
     def scan(self, rows: np.ndarray, near: np.ndarray, *, thorough: bool) -> Peaks:
         """`near` has the five main coordinates of a plasma for each row."""
         size = min(self._lanes() * 4, len(self.batch.total))
@@ -113,6 +128,12 @@ class Search:
         table_rows = sum(len(term.slots) - 3 for term in self.parameter_map.plasma_terms)
         on_cpu = 16 if table_rows <= 2 else 8 if table_rows <= 6 else 4
         return min(len(self.batch.total), on_cpu if jax.default_backend() == "cpu" else ACCELERATOR_LANES)
+
+
+@Program
+def _expected_counts(objective: Objective, data: Dataset, rows: Array, coords: Array, shown: Array) -> ExpectedCounts:
+    objective = objective._replace(source=replace(objective.source, shown=shown))
+    return objective.expected_counts(jax.tree.map(lambda array: array[rows], data), coords)
 
 
 def _padded(size: int, rows: np.ndarray, *others: np.ndarray) -> zip:

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from xsurvey_kernels.spectra.models.coordinates import line_width
 from xsurvey_kernels.spectra.models.parameter_map import ABSENT
 from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, KT, NORM, REDSHIFT, VELOCITY, Role
-from xsurvey_kernels.spectra.search.space import Candidates, Search, SearchSpace
+from xsurvey_kernels.spectra.search.space import Candidates, Search, SearchSpace, join
 
+FAR_WIDTHS = 10.0
 COOLER = (-1.0, 0.3)  # in ln kT and abundance
 
 
@@ -34,7 +36,30 @@ def without_plasma(search: Search, rows: np.ndarray) -> Candidates:
     start, gridded = np.tile(search.space.start, (len(rows), 1)), search.batch.gridded
     counts, area = (np.asarray(values)[rows].sum(axis=1) for values in gridded)
     start[:, search.parameter_map.norm] = np.log((counts + 1) / (area + 1e-20))
-    return _best_from(search, rows, [start], np.zeros(start.shape[1], bool))
+    return with_given_start(search, _best_from(search, rows, [start], np.zeros(start.shape[1], bool)))
+
+
+def with_given_start(search: Search, coarse: Candidates) -> Candidates:
+    """The better of each fit and one from the user's values, with the norms scaled to the spectrum's counts.
+
+    The values were settled on one spectrum, so its plasmas are also tried at the redshift found for this one.
+    """
+    space, structure = search.space, search.parameter_map
+    if space.given is None:
+        return coarse
+    given = coarse.copy()
+    given.minima.coords[:] = space.given
+    expected, counts = search.coarse_counts(given), np.asarray(search.batch.coarse.counts)[given.rows].sum(axis=1)
+    background = 0 if expected.background is None else expected.background.sum(axis=1)
+    scale = np.maximum(counts - background, 0.05 * counts) / np.maximum(expected.total.sum(axis=1) - background, 1e-10)
+    given.minima.coords[:, np.intersect1d(structure.norms, structure.with_role(Role.NORM))] += np.log(scale)[:, None]
+    given.minima.coords[:, np.intersect1d(structure.norms, structure.with_role(Role.AMPLITUDE))] *= scale[:, None]
+    for first in structure.plasmas[:1]:
+        moved, shift = given.copy(), coarse.minima.coords[:, [first[REDSHIFT]]] - space.given[first[REDSHIFT]]
+        moved.minima.coords[:, np.unique(structure.plasmas[:, REDSHIFT])] += shift
+        is_far = np.abs(shift[:, 0]) > FAR_WIDTHS * line_width(coarse.minima.coords[:, first[VELOCITY]])
+        given = join(moved, given.take(is_far))
+    return join(coarse, search.refit(given, exact=False)).best_per_spectrum()
 
 
 def at_expected_redshift(space: SearchSpace, coords: np.ndarray, plasma: np.ndarray) -> np.ndarray:

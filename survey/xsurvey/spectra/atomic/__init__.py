@@ -1,7 +1,7 @@
 """Atomic data as XSPEC uses it: abundance tables, APEC emission by element, and TBabs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from xsurvey.spectra.atomic.atomdb import KEV_ANGSTROM, AtomdbFiles, convert, lo
 FOLDER = Path(__file__).parent / "data"
 EMBEDDED_RELEASE = "AtomDB 3.0.9"
 
+SYMBOLS = "H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn"
+ELEMENTS = {symbol: number for number, symbol in enumerate(SYMBOLS.split(), start=1)}
 # bapec's abundance scales C, N, O, Ne, Mg, Al, Si, S, Ar, Ca, Fe and Ni; trace elements stay solar.
 SCALED_ELEMENTS = (6, 7, 8, 10, 12, 13, 14, 16, 18, 20, 26, 28)
 IRON = 26
-ELEMENTS = dict(zip("He C N O Ne Mg Al Si S Ar Ca Fe Ni".split(), (2, *SCALED_ELEMENTS), strict=True))  # noqa: SIM905
 AMU_KEV = 931494.1
 ATOMIC_WEIGHTS = dict(enumerate((
     1.00794, 4.002602, 6.941, 9.012182, 10.811, 12.0107, 14.0067, 15.9994, 18.998403, 20.1797,
@@ -59,16 +60,33 @@ class Apec:
         self._table = table
         self.temperatures = table["temperatures"]
 
-    def lines(self, node: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Each element with its lines' energies and fluxes."""
+    def lines(self, node: int, without: Collection[int] = ()) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each element with its lines' energies and fluxes, but for these transitions."""
+        elements, transitions, energy, flux = self._lines(node)
+        kept = ~np.isin(transitions, list(without))
+        for element in np.unique(elements):
+            yield int(element), energy[kept & (elements == element)], flux[kept & (elements == element)]
+
+    def line(self, node: int, transition: int) -> tuple[np.ndarray, np.ndarray]:
+        """Its energy and flux; both empty where it is too weak to be listed."""
+        _, transitions, energy, flux = self._lines(node)
+        return energy[transitions == transition], flux[transitions == transition]
+
+    def _lines(self, node: int) -> tuple[np.ndarray, ...]:
         table = self._table
         stop = table["line_count"][: node + 1].sum()
         part = slice(stop - table["line_count"][node], stop)
-        elements = table["line_element"][part]
+        transitions = table["transitions"][table["line_transition"][part]]
         energy = KEV_ANGSTROM / table["line_wavelength"][part].astype(float)
-        flux = NORM_UNIT * table["line_emissivity"][part].astype(float)
-        for element in np.unique(elements):
-            yield int(element), energy[elements == element], flux[elements == element]
+        return (
+            table["line_element"][part],
+            transitions,
+            energy,
+            NORM_UNIT * table["line_emissivity"][part].astype(float),
+        )
+
+    def has(self, transition: int) -> bool:
+        return transition in self._table["transitions"]
 
     def continua(self, node: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Elements with the knots of piecewise-linear curves, per keV."""
@@ -83,6 +101,12 @@ class Apec:
 @lru_cache(maxsize=1)
 def load_apec(files: AtomdbFiles | None) -> Apec:
     return Apec(load(FOLDER / "apec.npz") if files is None else _converted(files))
+
+
+@cache
+@cached_on_disk
+def has_transition(files: AtomdbFiles | None, code: int) -> bool:
+    return load_apec(files).has(code)
 
 
 @cache

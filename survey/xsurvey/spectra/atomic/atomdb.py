@@ -14,6 +14,7 @@ KEV_ANGSTROM = 12.39841974  # XSPEC's value
 LOWEST_ENERGY = 0.04
 HIGHEST_ENERGY = 99.0
 LOWEST_KT = 0.06
+MAX_LEVEL = 10**6
 # Weak lines are many, so their rounding errors of 1e-4 average away; the table is a third smaller.
 WEAK_LINE_BITS = 12
 WEAK_LINE = 1e-18
@@ -42,7 +43,8 @@ class AtomdbFiles:
 def convert(files: AtomdbFiles) -> dict[str, np.ndarray]:
     """Emissivities at Anders & Grevesse abundances, in photons cm^3/s (per keV for the continuum).
 
-    Lines are listed node by node, `line_count` at each temperature. The continuum is a set of
+    Lines are listed node by node, `line_count` at each temperature; `line_transition` is each one's place among
+    the `transitions`, which `transition_code` numbers. The continuum is a set of
     piecewise-linear curves of `curve_length` points each; pseudo-continua are curves too.
     """
     with open_fits(files.line.path) as line, open_fits(files.coco.path) as coco:
@@ -58,7 +60,9 @@ def convert(files: AtomdbFiles) -> dict[str, np.ndarray]:
                 f"{files.line.path}: not an equilibrium APEC table ({error}); "
                 "use a release's apec_v*_line.fits and apec_v*_coco.fits"
             ) from error
-    element, wavelength, emissivity = map(np.concatenate, zip(*lines, strict=True))
+    element, wavelength, emissivity, codes = map(np.concatenate, zip(*lines, strict=True))
+    transitions, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+    order = np.lexsort((wavelength[firsts], element[firsts]))  # as within a node, so that the places compress
     curve_node, curve_element, energies, values = zip(*curves, strict=True)
     return {
         "temperatures": temperatures[nodes],
@@ -66,6 +70,8 @@ def convert(files: AtomdbFiles) -> dict[str, np.ndarray]:
         "line_element": element.astype(np.uint8),
         "line_wavelength": wavelength.astype(np.float32),
         "line_emissivity": np.where(emissivity < WEAK_LINE, _rounded(emissivity), emissivity).astype(np.float32),
+        "line_transition": np.argsort(order)[places].astype(np.int32),
+        "transitions": transitions[order],
         "curve_node": np.array(curve_node),
         "curve_element": np.array(curve_element),
         "curve_length": np.array([len(energy) for energy in energies]),
@@ -74,11 +80,15 @@ def convert(files: AtomdbFiles) -> dict[str, np.ndarray]:
     }
 
 
+def transition_code(element: Any, ion: Any, upper: Any, lower: Any) -> Any:
+    return ((element * 100 + ion) * MAX_LEVEL + upper) * MAX_LEVEL + lower
+
+
 def save(path: Path, table: dict[str, np.ndarray]) -> None:
-    """Floats go in as byte planes of their differences, which compress to half the size."""
+    """Four-byte numbers go in as byte planes of their differences, which compress to half the size."""
     packed: dict[str, Any] = dict(table)
     for name, values in table.items():
-        if values.dtype == np.float32:
+        if values.itemsize == 4:
             steps = np.diff(values.view("<i4"), prepend=np.int32(0))
             packed[name] = np.ascontiguousarray(steps.view(np.uint8).reshape(-1, 4).T)
     np.savez_compressed(path, **packed)
@@ -89,15 +99,17 @@ def load(path: Path) -> dict[str, np.ndarray]:
         table = dict(file)
     for name, planes in table.items():
         if planes.ndim == 2:
-            table[name] = np.ascontiguousarray(planes.T).view("<i4").cumsum(dtype="<i4").view("<f4")
+            values = np.ascontiguousarray(planes.T).view("<i4").cumsum(dtype="<i4")
+            table[name] = values if name == "line_transition" else values.view("<f4")
     return table
 
 
-def _lines(table: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _lines(table: Any) -> tuple[np.ndarray, ...]:
     element, wavelength, emissivity = table["Element"], table["Lambda"], table["Epsilon"]
+    codes = transition_code(*(table[name].astype(np.int64) for name in ("Element", "Ion", "UpperLev", "LowerLev")))
     kept = np.flatnonzero((wavelength > 0) & (wavelength < KEV_ANGSTROM / LOWEST_ENERGY) & (emissivity > 0))
     kept = kept[np.lexsort((wavelength[kept], element[kept]))]
-    return element[kept], wavelength[kept], emissivity[kept]
+    return element[kept], wavelength[kept], emissivity[kept], codes[kept]
 
 
 def _curves(table: Any) -> list[tuple[int, np.ndarray, np.ndarray]]:

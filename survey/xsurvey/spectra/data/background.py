@@ -24,7 +24,8 @@ class Backgrounds:
 
     spectrum: BackgroundSpectrum | None = None
     template: InputFile | None = None
-    area: float | None = None  # arcmin^2 from which `spectrum` was taken
+    has_model: bool = False  # which is a part of the fit's
+    area: float | None = None  # arcmin^2 from which `spectrum` was taken, or which the model describes
     source_area: float | None = None  # arcmin^2 of each spectrum or pixel of the inputs
     ignore: bool = False
     # As stores that record no `template_unit` were fitted: scaled by BACKSCAL itself, and by the RMF's efficiency.
@@ -36,17 +37,23 @@ class Backgrounds:
         area, source_area = options["background_area"], options["source_area"]
         if str(spectrum).lower() == "none" and spectrum is not None:
             spectrum, ignore = None, True
-        if (spectrum is not None) + (template is not None) + ignore > 1:
-            raise XsurveyError("give only one of --background, --background-template and --ignore-background")
+        has_model = options["background_model"] is not None
+        if (spectrum is not None) + (template is not None) + has_model + ignore > 1:
+            raise XsurveyError(
+                "give only one of --background, --background-template, --background-model and --ignore-background"
+            )
+        if options["diagonal_background"] is not None and not has_model:
+            raise XsurveyError("--diagonal-background: is for a --background-model; give one, or leave this out")
         if area is not None and (template is not None or ignore or not 0 < area < np.inf):
             raise XsurveyError(f"--background-area {area:g}: is the area of a background spectrum; give it in arcmin^2")
-        if source_area is not None and not (0 < source_area < np.inf and (template is not None or area)):
+        if source_area is not None and not (0 < source_area < np.inf and (template is not None or has_model or area)):
             raise XsurveyError(
                 f"--source-area {source_area:g}: give it in arcmin^2, with --background-template or --background-area"
             )
         return cls(
             spectrum=None if spectrum is None else _spectrum_at(spectrum),
             template=None if template is None else InputFile.at(template),
+            has_model=has_model,
             area=area,
             source_area=source_area,
             ignore=ignore,
@@ -59,15 +66,16 @@ class Backgrounds:
         return cls(
             spectrum=BackgroundSpectrum(files[0], settings.get("background_row")) if kind == "spectrum" else None,
             template=files[0] if kind == "template" else None,
+            has_model=kind == "model",
             area=settings.get("background_area"),
             source_area=settings.get("source_area"),
-            ignore=settings["ignore_background"] or not files,
+            ignore=settings["ignore_background"] or not (files or kind == "model"),
             has_unitless_template=kind == "template" and "template_unit" not in settings,
         )
 
     @property
     def follows_headers(self) -> bool:
-        return not (self.spectrum or self.template or self.ignore)
+        return not (self.spectrum or self.template or self.has_model or self.ignore)
 
     def in_place_of(self, named: Path | None) -> Path | None:
         """Of the one in a header."""
@@ -78,8 +86,9 @@ class Backgrounds:
 
     def for_bins(self, named: Iterable[Path | None]) -> "Backgrounds":
         """Each bin names its own: that of a table's row, or else the one `in_place_of` the header's."""
-        if self.template and any(named):
-            raise XsurveyError("--responses names backgrounds, so leave out --background-template, or that column")
+        if (self.template or self.has_model) and any(named):
+            option = "--background-model" if self.has_model else "--background-template"
+            raise XsurveyError(f"--responses names backgrounds, so leave out {option}, or that column")
         return replace(self, spectrum=None)
 
     def spectrum_for(self, named: Path | None) -> BackgroundSpectrum | None:
@@ -100,7 +109,7 @@ class Backgrounds:
     def choices(self) -> dict[str, Any]:
         return {
             "ignore_background": self.ignore,
-            "background": "template" if self.template else self.spectrum and "spectrum",
+            "background": "model" if self.has_model else "template" if self.template else self.spectrum and "spectrum",
             "template_unit": self.template and TEMPLATE_UNIT,
             "background_row": self.spectrum and self.spectrum.row,
         }

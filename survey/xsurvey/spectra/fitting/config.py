@@ -10,9 +10,10 @@ from xsurvey.options import declared
 from xsurvey.spectra.band import Band, report_flaws
 from xsurvey.spectra.data.background import Backgrounds
 from xsurvey.spectra.data.inputs import InputSpectra
+from xsurvey.spectra.instrument.missions import mission_of
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.models.building import fit_model
-from xsurvey.spectra.models.components.apec import Apec
+from xsurvey.spectra.models.components.apec import Plasma
 from xsurvey.spectra.models.presets import nucleus_choice, plasma_choice
 from xsurvey.spectra.models.spec import ModelSpec
 from xsurvey.spectra.networks.network import NetworkFile
@@ -31,6 +32,7 @@ class FitConfig:
     fit: bool = True  # or else the network's estimates stand
     z0: float | None = None
     systematic: float = 0.0  # the share of the model that `goodness` allows it to miss by
+    is_background_diagonal: bool = False  # a background's model is then not spread by the RMF
     # Whether a likelihood-ratio test decides, spectrum by spectrum, on each further plasma and on the nucleus.
     tests_plasmas: bool = False
     tests_nucleus: bool = False
@@ -43,7 +45,10 @@ class FitConfig:
         check_options(options)
         network = NetworkFile.at(options["network"])
         band = network.band or _default_band(responses) if options["band"] is None else Band.checked(options["band"])
+        band = band if options["ignore"] is None else band.without(options["ignore"])
         model = _model_for(options, responses, band)
+        if (is_diagonal := options["diagonal_background"]) is None:
+            is_diagonal = backgrounds.has_model and bool(mission_of(sources[0].stack.labels).background_model_pixels)
         model.check_band(band)
         for channels in responses.channels.values():
             network.check(channels, band, model)
@@ -56,7 +61,7 @@ class FitConfig:
         return cls(
             band, model, network, backgrounds, errors=str(options["errors"]).lower(), fit=options["fit"],
             z0=options["z0"], systematic=options["systematic"], tests_plasmas=plasma_choice(options) == "auto",
-            tests_nucleus=nucleus_choice(options) == "auto",
+            tests_nucleus=nucleus_choice(options) == "auto", is_background_diagonal=is_diagonal,
         )  # fmt: skip
 
     def record(self, options: FitOptions) -> dict[str, Any]:
@@ -69,7 +74,7 @@ class FitConfig:
         plasmas = plasma_choice(options)
         settings |= {"components": plasmas if self.tests_plasmas else int(plasmas), "nucleus": nucleus_choice(options)}
         settings |= {"z0": self.z0, "errors": self.errors, **self.band.record(), **self.backgrounds.choices()}
-        model = self.model
+        settings["diagonal_background"], model = self.is_background_diagonal, self.model
         return {
             "settings": model.settings() | settings,
             "model_spec": model.record(),
@@ -87,6 +92,7 @@ def check_options(options: FitOptions) -> None:
     if not 0 <= options["systematic"] < 1:
         raise XsurveyError(f"--systematic {options['systematic']:g}: is a share of the model, so 2% is 0.02")
     is_plain = model.parameter_map.is_one_plasma and model.settings()["freeze"].keys() <= {*model.names}
+    is_plain &= {term.component.xspec for term in model.terms} <= {"TBabs", "bapec"} and not model.ties
     if not options["fit"] and (method == PROFILE or not is_plain):
         raise XsurveyError("--no-fit gives a network's estimates for one plasma; leave out the options that need a fit")
 
@@ -99,10 +105,12 @@ def _default_band(responses: Responses) -> Band:
 def _model_for(options: FitOptions, responses: Responses, band: Band) -> ModelSpec:
     sharpest = min(responses.channels.values(), key=lambda channels: channels.velocity_resolution(band))
     resolution = sharpest.velocity_resolution(band)
-    model = fit_model(options, resolves_velocity=resolution < Apec.velocity.range[1])
+    model = fit_model(options, resolves_velocity=resolution < Plasma.velocity.range[1])
     if model != fit_model(options):
         warn(
             f"{sharpest.source}: blurs lines by {resolution:,.0f} km/s, so velocity is held at 0; "
             "name it in --freeze or --free to choose for yourself"
         )
+    for doubt in model.doubts:
+        warn(doubt)
     return model

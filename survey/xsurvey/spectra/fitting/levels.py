@@ -12,7 +12,7 @@ from xsurvey.spectra.data.stack import Sliceable
 from xsurvey.spectra.data.template import template_rates
 from xsurvey.spectra.fitting.config import FitConfig
 from xsurvey.spectra.instrument.channels import Channels
-from xsurvey.spectra.instrument.missions import OTHER, mission_of
+from xsurvey.spectra.instrument.missions import CALORIMETER_BACK_SCALE, OTHER, mission_of
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class BackgroundScaling:
     def arrays(self, exposure: np.ndarray) -> dict[str, np.ndarray]:
         """The fields of the kernels' `Background`; and `exposure` anew, if the background spoils some channels."""
         choices = self.config.backgrounds
+        if choices.has_model:
+            return {"level": np.nan_to_num(exposure * self._share_of_model()).astype("f4")}
         if choices.template:
             parts = self.source.response.parts
             rates = sum(
@@ -54,6 +56,21 @@ class BackgroundScaling:
         scale = np.where(good, exposure * ratio / np.where(good, measured.effective_exposure, 1), 0)
         arrays = {"level": measured.counts, "scale": np.nan_to_num(scale), "group": groups}
         return arrays if good.all() else arrays | {"exposure": exposure * good}
+
+    def _share_of_model(self) -> np.ndarray | float:
+        """Each spectrum's area over that which the background's model describes."""
+        stack = self.source.stack
+        mission = mission_of(stack.labels)
+        if described := self.config.backgrounds.area:
+            return self._sky_area(is_needed=True) / described
+        if mission.background_model_pixels:
+            pixel = CALORIMETER_BACK_SCALE * float(mission.back_scale_arcmin2 or 0)
+            by_pixels = None if stack.back_scale is None else self._part(stack.back_scale)
+            area = None if by_pixels is None or self.config.backgrounds.source_area else mission.sky_area(by_pixels)
+            return (self._sky_area(is_needed=True) if area is None else area) / pixel / mission.background_model_pixels
+        if stack.sky_area is not None or stack.is_cube or self.config.backgrounds.source_area:
+            raise XsurveyError("--background-model: give the arcmin^2 that it describes with --background-area")
+        return 1.0
 
     def _part(self, values: Sliceable | float | None) -> np.ndarray | None:
         """None where they are unknown."""

@@ -25,7 +25,7 @@ def patterns_for(instrument: Instrument, model: ModelSpec) -> Patterns | None:
     redshifts = np.array([model.bindings_of(term)["redshift"][1:3] for term in plasmas])
     covering = request.bindings["redshift"]._replace(low=redshifts.min(), high=redshifts.max())
     request = request._replace(bindings={**request.bindings, "redshift": covering})
-    spec, values = replace(plasmas[0].component.table_spec(request), free_elements=()), []
+    spec, values = plasmas[0].component.table_spec(request).merged(), []
     for name, usual in SCAN_VALUES.items():
         _, low, high, *_ = request.bindings[name]
         values.append(tuple(np.clip(usual, low, high).tolist()) if low < high else (low,))

@@ -7,7 +7,7 @@ import numpy as np
 from xsurvey.spectra.fitting.config import PROFILE, FitConfig
 from xsurvey.spectra.fitting.variables import ENDINGS, Status, bulk_velocity_names
 from xsurvey.spectra.models.spec import ModelSpec
-from xsurvey_kernels.spectra.inference.covariance import coordinate_errors
+from xsurvey_kernels.spectra.inference.covariance import coordinate_covariance
 from xsurvey_kernels.spectra.models.coordinates import to_errors, to_values
 from xsurvey_kernels.spectra.models.parameter_map import ParameterMap
 from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S, NAMES, REDSHIFT, Role
@@ -22,6 +22,7 @@ AMBIGUOUS_DELTA_CSTAT = 12.0
 MAX_RELATIVE_ERROR = 0.5  # of a temperature or a norm
 MAX_BULK_VELOCITY = 7500.0  # km/s; neutral iron passes for Fe XXV 14,000 km/s away
 NEAR_BOUND = 2.0  # errors
+SMALL_SHARE = 1e-4
 
 
 def status_of(flags: Mapping[Status, np.ndarray]) -> np.ndarray:
@@ -37,20 +38,25 @@ def summarise_fits(config: FitConfig, search: Search, solution: Solution, veloci
         return np.where(coords == low, bounds[0], np.where(coords == high, bounds[1], values))
 
     values = as_values(minima.coords)
-    errors = to_errors(values, coordinate_errors(minima.curvature, minima.free), velocity_floor, model.roles)
+    covariance = coordinate_covariance(minima.curvature, minima.free)
+    errors = to_errors(values, np.sqrt(np.einsum("bii->bi", covariance)), velocity_floor, model.roles)
+    is_tied, is_of_source = np.zeros(len(model.names), bool), np.ones(len(model.names), bool)
+    is_tied[[tie.coordinate for tie in model.ties]], is_of_source[structure.background_coordinates] = True, False
+    if model.ties:
+        values, errors = model.tied(values), np.where(is_tied, _tied_errors(model, values, errors, covariance), errors)
     is_loose = _is_loose(structure, values, errors)
     is_near = (np.abs(values[:, None] - bounds) < NEAR_BOUND * errors[:, None]).any(axis=1)
     # A fit that constrains little is near every bound, and is flagged anyway.
-    profiled = minima.free & (True if config.errors == PROFILE else is_near & ~is_loose[:, None])
+    profiled = minima.free & (True if config.errors == PROFILE else is_near & ~is_loose[:, None] & is_of_source)
     intervals = profile(search, solution.best, profiled)
     symmetric = np.clip(values[:, None] + errors[:, None] * [[-1], [1]], *bounds)
     ends = np.where(profiled[:, None], as_values(intervals.ends), symmetric)
     is_limit = minima.free & (np.where(profiled[:, None], ends, values[:, None]) == bounds).any(axis=1)
 
-    is_pinned = minima.free & ((values[:, None] == bounds) & (bounds != 0)).any(axis=1)
-    for *shapes, amplitude in (term.slots for term in structure.expression.terms if term.component.is_additive):
+    is_pinned = (minima.free | is_tied) & is_of_source & ((values[:, None] == bounds) & (bounds != 0)).any(axis=1)
+    for *shapes, amplitude in (term.slots for term in structure.sources):
         if amplitude in structure.extra_amplitudes:  # a component that may be absent can have any shape
-            is_pinned[:, [slot for slot in shapes if slot < len(model.names)]] &= ~is_near[:, [amplitude]]
+            is_pinned[:, np.intersect1d(shapes, structure.extras).astype(int)] &= ~is_near[:, [amplitude]]
     columns = np.stack([values, np.where(is_limit, np.nan, errors), ends[:, 0], ends[:, 1]])
     _blank_what_is_absent(columns, structure, solution)
     is_ambiguous = solution.runner_up_delta_cstat < AMBIGUOUS_DELTA_CSTAT
@@ -78,6 +84,16 @@ def summarise_fits(config: FitConfig, search: Search, solution: Solution, veloci
     )
 
 
+def _tied_errors(model: ModelSpec, values: np.ndarray, errors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """From the changes that a small share of each free parameter's error makes."""
+    sigmas = np.sqrt(np.einsum("bii->bi", covariance)).clip(1e-150)
+    correlation = covariance / sigmas[:, :, None] / sigmas[:, None]
+    steps = SMALL_SHARE * np.minimum(errors, np.abs(values) + 1e-12)
+    moved = model.tied(values[:, None] + steps[:, None] * np.eye(values.shape[1])) - model.tied(values)[:, None]
+    changes = moved * (errors / steps.clip(1e-300))[:, :, None]
+    return np.sqrt(np.einsum("bit,bij,bjt->bt", changes, correlation, changes).clip(0))
+
+
 def _blank_what_is_absent(columns: np.ndarray, structure: ParameterMap, solution: Solution) -> None:
     """All but the amplitudes of the extras, which are 0."""
     is_absent = np.zeros(columns.shape[1:], bool)
@@ -100,7 +116,7 @@ def _named(names: Sequence[str], columns: np.ndarray) -> Columns:
 def _is_loose(structure: ParameterMap, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     limits, scales = (
         np.tile([each.max_error for each in structure.parameters], (len(values), 1)),
-        structure.with_role(Role.TEMPERATURE, Role.NORM),
+        np.setdiff1d(structure.with_role(Role.TEMPERATURE, Role.NORM), structure.background_coordinates),
     )
     limits[:, scales] = MAX_RELATIVE_ERROR * values[:, scales]
     return np.sum(errors >= limits, axis=1) > 0

@@ -5,6 +5,7 @@ from enum import IntFlag
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.fitting.config import FitConfig
 from xsurvey.spectra.models.spec import ModelSpec
+from xsurvey.spectra.models.xspec import xspec_numbers
 from xsurvey.store.zarr_store import Variable
 from xsurvey_kernels.spectra.models.parameters import REDSHIFT
 
@@ -57,12 +58,14 @@ RESERVED = ("x", "y", "spectrum", "spectra", "bin", "bins", "pixels", "exposure"
 
 def parameter_variables(model: ModelSpec) -> dict[str, Variable]:
     """One for each coordinate."""
-    variables = {}
-    for name in model.names:
-        parameter, number = model.parameters[name], name.rpartition("_")[2]
-        variables[name] = Variable(
-            f"{parameter.meaning} {number}" if number.isdigit() else parameter.meaning, parameter.unit
-        )
+    variables, numbers = {}, xspec_numbers(model)
+    for index, name in enumerate(model.names):
+        parameter, repeat = model.parameters[name], name.rpartition("_")[2]
+        meaning = f"{parameter.meaning} {repeat}" if repeat.isdigit() else parameter.meaning
+        attributes: dict[str, int | str] = {"xspec_parameter": numbers[name]} if name in numbers else {}
+        if index in model.parameter_map.background_coordinates:
+            meaning, attributes = f"background: {meaning}", attributes | {"xspec_model": "background"}
+        variables[name] = Variable(meaning, parameter.unit, attributes=attributes)
     return variables
 
 
@@ -86,7 +89,9 @@ def map_variables(config: FitConfig) -> dict[str, Variable]:
             name: BULK_VELOCITY for redshift, name in bulk_velocity_names(model).items() if redshift in described
         }
     variables = {
-        name + ending: Variable(text.format(name=name, meaning=each.meaning), each.units)
+        name + ending: Variable(
+            text.format(name=name, meaning=each.meaning), each.units, attributes={} if ending else each.attributes
+        )
         for ending, text in ENDINGS.items()
         for name, each in described.items()
     }

@@ -13,7 +13,7 @@ from xsurvey.spectra.instrument.channels import read_channels
 from xsurvey.spectra.instrument.grid import LogGrid
 from xsurvey.spectra.instrument.sampling import IRON_THERMAL_WIDTH, ModelGrid, Sampling
 from xsurvey.spectra.instrument.tiling import tiled
-from xsurvey.spectra.ogip.response import Parts, ResponseFiles, read_response
+from xsurvey.spectra.ogip.response import Parts, ResponseFiles, read_redistribution, read_response
 from xsurvey_kernels.spectra.baseline import BLOCKS
 from xsurvey_kernels.spectra.likelihood.folding import Banded
 from xsurvey_kernels.spectra.search.batch import CELLS_PER_BIN, Rebinning
@@ -90,6 +90,31 @@ def tile_response(key: InstrumentKey) -> Instrument:
         bin_width=float(bin_width),
         blur=tuple(tuple(float(f"{x:.2g}") for x in row) for row in (samples, channels.blur_at(samples))),
     )
+
+
+@cached_on_disk
+def tile_without_area(key: InstrumentKey, is_diagonal: bool) -> list[tuple[ModelGrid, Banded]]:
+    """For a background's model: the grid and the folding onto the instrument's channels, and onto its coarse bins."""
+    from scipy import sparse
+
+    instrument, channels = tile_response(key), read_channels(key.files)
+    chosen = channels.in_band(key.band)
+    bins = energy_bins = channels.bins[chosen]
+    matrix = sparse.eye_array(len(chosen), dtype=np.float32, format="csr")
+    if not is_diagonal:
+        parts = ((key.files, 1.0),) if isinstance(key.files, ResponseFiles) else key.files
+        responses = ((read_redistribution(files.rmf, keeps_efficiency=True), share) for files, share in parts)
+        matrices, grids = zip(
+            *((each.matrix[chosen] * share, each.energy_bins) for each, share in responses), strict=True
+        )
+        matrix, energy_bins = sum(matrices[1:], matrices[0]).tocsr(), grids[0]
+    to_grid = regrid.overlaps(bins, instrument.scan_grid).astype(np.float32)
+    to_bins = regrid.grouping(to_grid.shape[0], to_grid.shape[0] // CELLS_PER_BIN) @ to_grid
+    (exact_grid, fine), (coarse_grid, coarse) = (
+        ModelGrid.feeding(matrix, energy_bins, grid.sampling)
+        for grid in (instrument.exact_grid, instrument.coarse_grid)
+    )
+    return [(exact_grid, tiled(matrix, fine)), (coarse_grid, tiled(to_bins @ matrix, coarse, tiling.ROUGH_FORWARD))]
 
 
 def _bin_widths(energy_bins: np.ndarray, energies: np.ndarray) -> np.ndarray:

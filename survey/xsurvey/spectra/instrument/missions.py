@@ -53,6 +53,8 @@ class Mission:
     sky_side: int | None = None  # of the whole image in X and Y
     detector_side: int | None = None  # and in DETX and DETY, where regions are drawn on either
     back_scale_arcmin2: float | None = None  # the solid angle of a BACKSCAL of 1, where a spectrum alone tells it
+    # The mission's models of the particle background are for this many pixels, and for a diagonal response.
+    background_model_pixels: int | None = None
 
     def sky_area(self, back_scale: np.ndarray) -> np.ndarray | None:
         """In arcmin^2; None where these values of BACKSCAL do not tell. Software writes 1 where it measured none."""
@@ -85,6 +87,7 @@ EROSITA = Mission(
 RESOLVE = Mission(
     "XRISM Resolve", "XRISM", "RESOLVE", "resolve", ("PI",),
     pi_scale=PiScale(60000, 0.0005), least_pi=600, back_scale_unit="detector", back_scale_arcmin2=_square(8 * 30),
+    background_model_pixels=34,
 )  # fmt: skip
 SXS = Mission(
     "Hitomi SXS", "HITOMI|ASTRO-H", "SXS", "sxs", ("PI",),

@@ -1,154 +1,300 @@
-"""From the user's options to a `ModelSpec`."""
+"""From the user's options to a `ModelSpec`: a definition's settings apply first, and then the options."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from xsurvey.errors import XsurveyError
 from xsurvey.options import Span, listed, with_defaults
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic.atomdb import AtomdbFiles
-from xsurvey.spectra.models.component import NORMS, Binding
-from xsurvey.spectra.models.components.absorption import COLUMN, TBabs
-from xsurvey.spectra.models.components.apec import Apec
-from xsurvey.spectra.models.expression import parse
-from xsurvey.spectra.models.presets import REMEDIES, preset_for
-from xsurvey.spectra.models.spec import BACKGROUND_SCALE, ModelSpec, bound, sampled
+from xsurvey.spectra.atomic.transitions import Transition
+from xsurvey.spectra.models.binding import Binder, redshifts_around
+from xsurvey.spectra.models.choices import Choice, Choices
+from xsurvey.spectra.models.components.absorption import COLUMN
+from xsurvey.spectra.models.components.apec import Plasma
+from xsurvey.spectra.models.definition import Definition, Setting
+from xsurvey.spectra.models.expression import names_a_file, parse, with_lines
+from xsurvey.spectra.models.fingerprints import sampled
+from xsurvey.spectra.models.objects import Model
+from xsurvey.spectra.models.presets import REMEDIES, Preset, preset_for
+from xsurvey.spectra.models.spec import BACKGROUND_SCALE, ModelSpec, bound
+from xsurvey.spectra.models.xcm import GAIN, read_xcm
 from xsurvey.spectra.options import ModelOptions
-from xsurvey_kernels.spectra.models.parameters import Parameter, Role
-
-REDSHIFT_ROOM = 1.1  # in 1 + z, above the source's own
-XSPEC_SPELLINGS = {"abundanc": "abundance", "phoindex": "photon_index"}
+from xsurvey_kernels.spectra.models.parameter_map import Node
+from xsurvey_kernels.spectra.models.parameters import Role
 
 
 def fit_model(options: Mapping[str, Any], *, resolves_velocity: bool = True) -> ModelSpec:
     """Without `resolves_velocity`, line widths are frozen at 0 unless the user names them."""
-    builder = _Builder(with_defaults(ModelOptions, options), has_template=bool(options.get("background_template")))
-    spans = {name: parameter.range for name, parameter in builder.parameters.items()}
-    for name, parameter in builder.parameters.items():
-        if parameter is Apec.redshift and builder.z0 is not None:
-            spans[name] = _redshifts_around(builder.z0)
-        elif parameter is Apec.velocity and not resolves_velocity and name not in builder.freed:
-            spans[name] = 0, 0
-    return builder.built(spans)
+    builder = _Builder(options)
+
+    def span_of(choice: Choice) -> Span:
+        if choice.span is not None:
+            return choice.span
+        if choice.parameter.role is Role.SHIFT and (choice.has_start or builder.z0 is not None):
+            return redshifts_around(choice.start if choice.has_start else float(builder.z0 or 0))
+        if choice.parameter.role is Role.WIDTH and not resolves_velocity and not choice.is_named:
+            return 0, 0
+        low, high = choice.parameter.range
+        return min(low, choice.start), max(high, choice.start)
+
+    return builder.built(span_of)
 
 
 def prior_model(options: Mapping[str, Any], priors: Mapping[str, Span] = {}) -> ModelSpec:
-    """With the ranges from which simulations draw: the user's, or else these, or else the parameters' own."""
-    builder = _Builder(with_defaults(ModelOptions, options), has_template=False)
+    """With what simulations draw from: the user's ranges or values, or else these, or else the parameters' own."""
+    builder = _Builder(options)
     if "auto" in (str(options.get(name)).strip().lower() for name in ("components", "nucleus")):
         raise XsurveyError("auto is for fits; to simulate, give a number of --components and --nucleus always")
-    spans = {
-        name: (builder.z0, builder.z0) if parameter is Apec.redshift and builder.z0 is not None else parameter.prior
-        for name, parameter in builder.parameters.items()
-    }
-    return builder.built({**spans, **priors})
+
+    def span_of(choice: Choice) -> Span:
+        if choice.span is not None and not choice.is_from_file:
+            return choice.span
+        if choice.has_start:
+            return choice.start, choice.start
+        is_at_z0 = choice.is_of_plasma and choice.parameter.role is Role.SHIFT and builder.z0 is not None
+        if (span := priors.get(choice.name, (builder.z0,) * 2 if is_at_z0 else choice.parameter.prior)) is None:
+            raise XsurveyError(f"{choice.name}: has no usual value to simulate; give it with --freeze or --range")
+        return span  # type: ignore[return-value]
+
+    return builder.built(span_of)
+
+
+def _definition(given: Any, is_background: bool = False) -> Definition:
+    if isinstance(given, Model):
+        return given.definition()
+    if not isinstance(given, str | PathLike):
+        raise XsurveyError(f"the model {given!r}: give an expression, a file from XSPEC or an xsurvey.Model")
+    if isinstance(given, PathLike) or is_background or names_a_file(given):
+        return read_xcm(Path(given).expanduser(), is_background)
+    return Definition(str(given))
+
+
+@contextmanager
+def _blaming(definition: Definition) -> Iterator[None]:
+    try:
+        yield
+    except XsurveyError as error:
+        raise XsurveyError(f"{definition.file}: {error}" if definition.file else str(error)) from None
 
 
 class _Builder:
-    """A parameter's name is that of its attribute, with _2 and so on for repeats. Plasmas are named first."""
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        options = self.options = with_defaults(ModelOptions, given)
+        self.z0, self.doubts, preset = options["z0"], list[str](), preset_for(options)
+        self.definition = definition = _definition(preset.expression if preset else options["model"])
+        self.atomdb = None if options["atomdb"] is None else AtomdbFiles.find(Path(options["atomdb"]).expanduser())
+        self.stated = _stated(options)
+        self.lines = _named_lines(options, definition)
+        with _blaming(definition):
+            self.expression = self._expression()
+        behind = None if given.get("background_model") is None else _definition(given["background_model"], True)
+        self.background = self._background(behind) if behind else None
+        has_template = bool(given.get("background_template"))
+        self.choices = Choices(self.expression, self.background, has_template, preset.renamed if preset else {})
+        self._apply_defaults(preset)
+        self._apply_definition(definition, is_background=False)
+        if behind:
+            self._apply_definition(behind, is_background=True)
+        self._check_file(behind)
+        self._apply_options(preset)
+        self._apply_nh()
+        self._place_at_z0(is_needed=bool(preset))
 
-    def __init__(self, options: ModelOptions, has_template: bool) -> None:
-        self.options, self.preset, self.z0 = options, preset_for(options), options["z0"]
-        self.expression, seen = parse(self.preset.expression), Counter[str]()
-        self.names: dict[int, dict[str, str]] = {}  # by term, from its own names
-        self.parameters: dict[str, Parameter] = {}
-        for term in sorted(self.expression.terms, key=lambda term: not term.component.is_plasma):
-            for parameter in term.component.parameters:
-                seen[parameter.name] += 1
-                name = parameter.name if seen[parameter.name] == 1 else f"{parameter.name}_{seen[parameter.name]}"
-                self.names.setdefault(term.number, {})[parameter.name] = name = self.preset.ties.get(name, name)
-                self.parameters.setdefault(name, parameter)
-        if has_template:
-            self.parameters[BACKGROUND_SCALE.name] = BACKGROUND_SCALE
-        words = ",".join(listed(options["free"] or ())).replace(",", " ").split()
-        self.frozen, self.ranges = self._named(options["freeze"], "--freeze"), self._named(options["ranges"], "--range")
-        self.freed = {*self._named(dict.fromkeys(words), "--free"), *self.ranges}
-        self._check()
-        self.aliases = {}
-        if "Fe" in self.freed and "abundance" not in {*self.freed, *self.frozen}:  # the other metals then follow iron
-            self.aliases, self.freed = {"Fe": "abundance"}, self.freed - {"Fe"}
-            self.ranges = {self.aliases.get(name, name): span for name, span in self.ranges.items()}
+    def _expression(self) -> Node:
+        text, keys = self.definition.expression, [*self.definition.settings, *(key for _, key, _ in self.stated)]
+        expression = parse(text, self.definition.folders)
+        if any(key.strip().lower() in GAIN for key in keys) and expression.terms[0].component.xspec != "gain":
+            expression = parse(f"gain*({text})", self.definition.folders)
+        if any(term.component.xspec == "gain" for term in expression.terms[1:]):
+            raise XsurveyError("gain is the response's, not a component; name gain_offset or gain_slope instead")
+        if self.lines and not any(term.component.is_plasma for term in expression.terms):
+            raise XsurveyError(
+                f"the line {next(iter(self.lines))}: the model has no plasma; add one, or leave this out"
+            )
+        for line in (line for line in self.lines if not atomic.has_transition(self.atomdb, line.code)):
+            raise XsurveyError(f"the line {line}: is not in the atomic data; check its ion and levels, upper first")
+        return with_lines(expression, tuple(self.lines), self.definition.is_thermal)
 
-    def _named(self, given: Mapping[str, Any] | None, option: str) -> dict[str, Any]:
-        """Under our spelling of the names."""
-        remedies = ({} if self.options["model"] else REMEDIES) | {BACKGROUND_SCALE.name: "--background-template"}
-        known, named = {name.lower(): name for name in (*remedies, *self.parameters)}, {}
-        for key, value in (given or {}).items():
-            if (name := known.get(XSPEC_SPELLINGS.get(typed := key.strip().lower(), typed))) is None:
-                raise XsurveyError(f"{option} {key}: unknown parameter; use one of {', '.join(self.parameters)}")
-            if name not in self.parameters:
-                raise XsurveyError(f"{name}: is not in this model; add {remedies[name]}")
-            if name in named:
-                raise XsurveyError(f"{option} {name}: given twice; give it once")
-            named[name] = value
-        return named
+    def _background(self, definition: Definition) -> Node:
+        with _blaming(definition):
+            node = parse(definition.expression, definition.folders, first_number=len(self.expression.terms))
+            for term in (term for term in node.terms if term.component.is_plasma):
+                raise XsurveyError(
+                    f"{term.component.xspec} is light from the sky, and needs the ARF; put it in --model"
+                )
+        return node
 
-    def _check(self) -> None:
-        for name in self.frozen.keys() & self.freed:
-            raise XsurveyError(f"{name} has both --freeze and --{'range' if name in self.ranges else 'free'}; give one")
-        for name in (name for name in self.freed if not self.parameters[name].is_fittable):
-            raise XsurveyError(f"{name} cannot be fitted; set it with --freeze {name}=VALUE")
-        if "nh" in self.frozen:
+    def _apply_defaults(self, preset: Preset | None) -> None:
+        plasmas = [own for own in self.choices.by_term.values() if next(iter(own.values())).is_of_plasma]
+        for own in plasmas[1:]:
+            for name in [*(line.variable for line in self.lines), *(preset.shared if preset else ())]:
+                own[name].tie = plasmas[0][name].name
+        for line, is_free in self.lines.items():
+            strength = plasmas[0][line.variable]
+            strength.start, strength.is_frozen, strength.is_constant = float(is_free), not is_free, True
+        for name, is_constant in preset.frozen.items() if preset else ():
+            self.choices.by_name[name].is_frozen, self.choices.by_name[name].is_constant = True, is_constant
+
+    def _apply_definition(self, definition: Definition, is_background: bool) -> None:
+        with _blaming(definition):
+            wanted, listed_ = len(self.choices.numbered(is_background)), len(definition.settings.keys() - {*GAIN})
+            if definition.file and listed_ != wanted:
+                cause = "several data groups" if listed_ > wanted and not listed_ % wanted else "lines missing or added"
+                raise XsurveyError(
+                    f"lists {listed_} parameters, but its model has {wanted}, so it has {cause}; save it for one spectrum"
+                )
+            for key, setting in definition.settings.items():
+                choice = self.choices.found(key, is_background)
+                if definition.file and setting.is_frozen is None:  # a switch, or a value on its own
+                    setting = setting._replace(is_frozen=choice.is_frozen or choice.tie is not None)
+                self.choices.apply(choice, setting, is_background)
+                choice.is_from_file = bool(definition.file)
+                choice.is_constant |= choice.is_from_file
+        self._follow_iron()
+
+    def _check_file(self, background: Definition | None) -> None:
+        definition, file = self.definition, self.definition.file
+        if definition.other_models and not background:
+            raise XsurveyError(
+                f"{file}: also holds the model {definition.other_models[0]}; "
+                "give the file as --background-model too, or take that model out"
+            )
+        if definition.xsect != "vern" and any(term.component.xspec == "phabs" for term in self.expression.terms):
+            raise XsurveyError(
+                f"{file}: has `xsect {definition.xsect}`, but phabs has only vern here; change it to that"
+            )
+        has_plasma, root = any(choice.is_of_plasma for choice in self.choices), definition.apec_root
+        if has_plasma and root and not self.atomdb and not root.endswith(atomic.EMBEDDED_RELEASE.split()[-1]):
+            raise XsurveyError(
+                f"{file}: has `xset APECROOT {root}`, but {atomic.EMBEDDED_RELEASE} is built in; "
+                "give that release with --atomdb, or take the line out"
+            )
+
+    def _apply_options(self, preset: Preset | None) -> None:
+        options: dict[Choice, list[str]] = {}
+        for option, key, setting in self.stated:
+            choice = self._chosen(option, key, preset)
+            for other in options.setdefault(choice, []):
+                if other == option != "--free":
+                    raise XsurveyError(f"{option} {choice.name}: given twice; give it once")
+                if other != option and {other, option} & {"--freeze", "--tie"}:
+                    raise XsurveyError(f"{choice.name} has both {other} and {option}; give one")
+            options[choice].append(option)
+            self.choices.apply(choice, setting)
+        if preset and (column := self.choices.by_name["nh"]).is_named and column.is_frozen:
             raise XsurveyError("--freeze nh: it is held at --nh unless you pass --free nh; leave this out")
-        if (nh := self.options["nh"]) is None and "nh" in self.parameters:
+        for choice in (each for each in self.choices if preset and each.is_of_plasma and not each.is_named):
+            first = self.choices.by_name[choice.parameter.name]
+            choice.span = first.span  # the range of kT is that of kT_2 too
+            if choice is not first and first.is_named and choice.parameter.name in atomic.ELEMENTS:
+                choice.tie = first.name
+        self._follow_iron()
+
+    def _chosen(self, option: str, key: str, preset: Preset | None) -> Choice:
+        remedies = (REMEDIES if preset else {}) | {BACKGROUND_SCALE.name: "--background-template"}
+        for name in (name for name in remedies if name.lower() == key.strip().lower() and not self.choices.find(key)):
+            raise XsurveyError(f"{name}: is not in this model; add {remedies[name]}")
+        try:
+            choice = self.choices.found(key)
+        except XsurveyError as error:
+            raise XsurveyError(f"{option} {error}") from None
+        if choice.is_of_plasma and choice.parameter.role is Role.WIDTH and not choice.parameter.range[1]:
+            raise XsurveyError(f"{choice.name}: this plasma has no broadening; use its form with a b, such as bapec")
+        is_iron = choice.parameter.name == "abundance" and not choice.is_named and str(choice.tie).startswith("Fe")
+        return self.choices.by_name[str(choice.tie)] if is_iron else choice
+
+    def _follow_iron(self) -> None:
+        """`abundance`, unless it is named, is iron's once iron is free or no element follows it."""
+        for own in (own for own in self.choices.by_term.values() if "abundance" in own and "Fe" in own):
+            abundance, iron = own["abundance"], own["Fe"]
+            is_followed = any(choice.tie == abundance.name for choice in own.values())
+            is_iron_free = iron.tie is None and not iron.is_frozen
+            if not abundance.is_named and abundance.tie is None and (is_iron_free or not is_followed):
+                abundance.tie = iron.name
+
+    def _apply_nh(self) -> None:
+        nh, columns = self.options["nh"], [choice for choice in self.choices if choice.parameter.name == "nh"]
+        unset = [choice for choice in columns if not (choice.has_start or choice.tie)]
+        if nh is None and unset:
             raise XsurveyError("--nh: is required; give the absorbing column in 1e22 cm^-2")
-        if nh is not None and "nh" not in self.parameters:
+        if nh is None:
+            return
+        if not columns:
             raise XsurveyError("--nh: the model has no TBabs; add that, or leave this out")
-        if nh is not None and not 0 <= nh <= COLUMN.range[1]:
+        if not 0 <= nh <= COLUMN.range[1]:
             raise XsurveyError(
                 f"--nh {nh:g}: must lie in 0-{COLUMN.range[1]:g}; its unit is 1e22 cm^-2, so 1.4e21 is 0.14"
             )
+        for choice in unset or columns[:1]:
+            choice.start = nh
+
+    def _place_at_z0(self, is_needed: bool) -> None:
+        """A redshift that is held, and that nobody has set, is the source's."""
         if self.z0 is not None:
-            bound("--z0", Apec.redshift, (self.z0, self.z0), None)
+            bound("--z0", Plasma.redshift, (self.z0, self.z0), None)
+        for choice in self.choices:
+            if choice.parameter.role is not Role.SHIFT or choice.is_of_plasma or choice.has_start or choice.tie:
+                continue
+            if self.z0 is not None:
+                choice.start = self.z0
+            elif is_needed:
+                raise XsurveyError(f"{choice.name}: needs the source's redshift; give it with --z0")
+            elif choice.is_frozen:
+                self.doubts.append(f"{choice.name} is held at {choice.start:g}; set it with --z0, --freeze or --tie")
 
-    def built(self, spans: Mapping[str, Span | None]) -> ModelSpec:
-        """`spans` are for the parameters that vary and have no range from the user."""
-        abund, path = (self.options["abund"] or "angr").lower(), self.options["atomdb"]
+    def built(self, span_of: Callable[[Choice], Span]) -> ModelSpec:
+        abund = (self.options["abund"] or self.definition.abund or "angr").lower()
         if abund not in atomic.abundance_tables():
-            raise XsurveyError(f"--abund {abund}: unknown table; use one of {', '.join(atomic.abundance_tables())}")
-        atomdb = None if path is None else AtomdbFiles.find(Path(path).expanduser())
-        links = tuple(tuple(self._links(term.number, term.component.parameters)) for term in self.expression.terms)
-        used = {BACKGROUND_SCALE.name}.union(*links)
-        bindings = tuple(self._binding(name, spans[name], atomdb) for name in self.parameters if name in used)
-        return ModelSpec(
-            self.expression, links, bindings, abund, atomdb, tuple(self.aliases.items()), sampled(self.expression)
+            origin = "--abund" if self.options["abund"] else f"{self.definition.file}: abund"
+            raise XsurveyError(f"{origin} {abund}: unknown table; use one of {', '.join(atomic.abundance_tables())}")
+        terms = (*self.expression.terms, *(self.background.terms if self.background else ()))
+        with _blaming(self.definition):
+            binder = Binder(self.choices, span_of, self.atomdb)
+            model = ModelSpec(
+                self.expression, tuple(map(binder.links, terms)), binder.bindings(), abund, self.atomdb,
+                binder.aliases(), sampled(terms), self.background,
+            )  # fmt: skip
+        has_starts = any(
+            choice.has_start and not (choice.is_frozen or choice.tie) and choice.term in self.expression.terms
+            for choice in self.choices
         )
-
-    def _links(self, term: int, parameters: Iterable[Parameter]) -> Iterable[str]:
-        for parameter in parameters:
-            name = self.names[term][parameter.name]
-            is_own = parameter.follows is None or name in {*self.freed, *self.frozen}
-            yield name if is_own else self.names[term][str(parameter.follows)]
-
-    def _binding(self, name: str, span: Span | None, atomdb: AtomdbFiles | None) -> Binding:
-        parameter = self.parameters[name]
-        start: Any = self.options["nh"] if parameter is TBabs.nh else parameter.start
-        is_source_redshift = parameter.role is Role.SHIFT and not parameter.is_fittable
-        if is_source_redshift and (start := self.frozen.get(name, self.z0)) is None:
-            raise XsurveyError(f"{name}: needs the source's redshift; give it with --z0")
-        is_held = parameter.is_held or not parameter.is_fittable or parameter.follows is not None
-        if is_held and name not in self.freed:
-            is_norm = (
-                parameter.role in NORMS and parameter is not BACKGROUND_SCALE
-            )  # kernels count those among coordinates
-            return bound(name, parameter, [self.frozen.get(name, start)] * 2, atomdb)._replace(is_constant=not is_norm)
-        if name in self.frozen or (name in self.preset.frozen and name not in self.freed):
-            return bound(name, parameter, [(self.preset.frozen | self.frozen)[name]] * 2, atomdb)
-        if not self.options["model"]:  # the range of kT is that of kT_2 too
-            span = self.ranges.get(parameter.name, span)
-        if (span := self.ranges.get(name, span)) is None:
-            raise XsurveyError(f"{name}: has no usual value to simulate; give it with --freeze or --range")
-        binding = bound(name, parameter, span, atomdb)
-        return binding._replace(start=float(start)) if parameter is TBabs.nh else binding
+        if self.definition.has_ignored_channels:
+            self.doubts.append(f"{self.definition.file}: its `ignore` lines are not used; give --band and --ignore")
+        return replace(model, has_starts=has_starts, doubts=tuple(self.doubts))
 
 
-def _redshifts_around(z0: float) -> Span:
-    """The usual range, moved along ln(1 + z) as far as it takes to hold `z0` with room on both sides."""
-    usual = 1 + np.array(Apec.redshift.range)
-    stretch = max(REDSHIFT_ROOM * (1 + z0) / usual[1], 1) * min(1 + z0, 1)
-    low, high = np.clip(stretch * usual - 1, *Apec.redshift.limits).round(4).tolist()  # type: ignore[misc]
-    return low, high
+def _stated(options: ModelOptions) -> list[tuple[str, str, Setting]]:
+    """Each option that names a parameter, the name, and what it says."""
+
+    def number(key: str, value: Any) -> float:
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            raise XsurveyError(f"{key}: {value!r} is not a number; to tie it to a parameter, use `ties`") from None
+
+    freed = ",".join(listed(options["free"] or ())).replace(",", " ").split()
+    return [
+        *(("--freeze", key, Setting(number(key, value), True)) for key, value in (options["freeze"] or {}).items()),
+        *(("--free", key, Setting(is_frozen=False)) for key in freed),
+        *(("--range", key, Setting(None, False, span)) for key, span in (options["ranges"] or {}).items()),
+        *(("--start", key, Setting(number(key, value))) for key, value in (options["start"] or {}).items()),
+        *(("--tie", key, Setting(tie=str(formula))) for key, formula in (options["ties"] or {}).items()),
+    ]
+
+
+def _named_lines(options: ModelOptions, definition: Definition) -> dict[Transition, bool]:
+    """Whether each has a free strength, or else none."""
+    removed, freed = (
+        [line for text in listed(given or ()) for line in Transition.listed(text)]
+        for given in (options["remove_lines"], options["free_lines"])
+    )
+    for line in {*removed} & {*freed}:
+        raise XsurveyError(f"the line {line} has both --remove-line and --free-line; give one")
+    return dict(
+        sorted((dict.fromkeys([*definition.removed_lines, *removed], False) | dict.fromkeys(freed, True)).items())
+    )

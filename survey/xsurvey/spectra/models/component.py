@@ -40,6 +40,8 @@ class Binding(NamedTuple):
     high: float
     start: float
     is_constant: bool = False  # frozen, and neither a coordinate of the fit nor a variable of its store
+    owner: tuple[int, str] | None = None  # the term's number and its own name for the parameter; others are tied to it
+    formula: str | None = None  # of other bindings' names, if the value follows from theirs
 
 
 class TableRequest(NamedTuple):
@@ -70,9 +72,11 @@ class Component:
         own = {name: each for name, each in vars(cls).items() if isinstance(each, Parameter)}
         known = {each.name: each for each in cls.parameters}
         for name, parameter in own.items():
+            if not parameter.range[0] <= parameter.start <= parameter.range[1]:
+                raise XsurveyError(f"{cls.__name__}.{name}: starts at {parameter.start:g}; keep that inside its range")
             known[name] = replace(parameter, name=name, meaning=parameter.meaning or name.replace("_", " "))
             setattr(cls, name, known[name])
-        if "xspec" in vars(cls):
+        if vars(cls).get("xspec"):
             if (earlier := COMPONENTS.get(cls.xspec.lower())) and earlier.__module__.startswith(PACKAGE):
                 raise XsurveyError(f"{cls.xspec}: is a component already; give {cls.__name__} another `xspec` name")
             if cls.is_additive and not any(each.role in NORMS for each in known.values()):
@@ -108,8 +112,8 @@ class Component:
         """The parameters whose values the kernels pass it; the others are in its tables."""
         return [parameter.name for parameter in self.parameters]
 
-    def in_xspec(self, bindings: Mapping[str, Binding]) -> tuple[str, list[Parameter]]:
-        """The XSPEC component that does the same with these bindings, and its parameters in XSPEC's order."""
+    def in_xspec(self, bindings: Mapping[str, Binding] | None) -> tuple[str, list[Parameter]]:
+        """The XSPEC component that does the same, with these bindings if any, and its parameters in XSPEC's order."""
         return self.xspec, list(self.parameters)
 
     @property

@@ -1,8 +1,10 @@
 """Tabulates APEC on a grid in ln E, at every temperature node and a ladder of line widths."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +14,7 @@ from xsurvey.options import Span
 from xsurvey.runtime.cache import cached_on_disk
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic.atomdb import AtomdbFiles
+from xsurvey.spectra.atomic.transitions import Transition
 from xsurvey.spectra.instrument.grid import LogGrid
 from xsurvey.spectra.instrument.sampling import Sampling
 from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S
@@ -38,17 +41,22 @@ class TableSpec:
     kt: Span
     shifts: tuple[int, int]  # the least and greatest ln(1 + z), in whole cells
     velocity: Span
-    free_elements: tuple[int, ...] = ()  # atomic numbers, each with a component of its own
-    held_elements: tuple[tuple[int, float], ...] = ()  # with their abundances
+    groups: tuple[tuple[int, ...], ...] = (atomic.SCALED_ELEMENTS,)  # of atomic numbers, each a component
+    held_elements: tuple[tuple[int, float], ...] = ()  # with their abundances, if not solar
+    free_lines: tuple[Transition, ...] = ()  # each a component too
+    held_lines: tuple[tuple[Transition, float], ...] = ()  # with their strengths
+    is_thermal: bool = True  # whether lines have their thermal widths
 
     @property
     def components(self) -> int:
-        return 2 + len(self.free_elements)
+        return 1 + len(self.groups) + len(self.free_lines)
 
     def component(self, element: int) -> int:
-        if element in self.free_elements:
-            return 2 + self.free_elements.index(element)
-        return int(element in atomic.SCALED_ELEMENTS and element not in dict(self.held_elements))
+        return next((number for number, group in enumerate(self.groups, 1) if element in group), 0)
+
+    def merged(self) -> "TableSpec":
+        """With one component for all that is not held."""
+        return replace(self, groups=(tuple(sorted(chain(*self.groups))),), free_lines=())
 
     @property
     def rest(self) -> LogGrid:
@@ -82,7 +90,9 @@ def on_device(spec: TableSpec) -> "PlasmaTable":
     temperatures, emission = tabulate(spec)
     scalars = np.array([spec.widths[0], spec.sampling.width_step, spec.observed.step], np.float32)
     zero_shift = np.int32(spec.observed.first - spec.rest.first)
-    return jax.device_put(PlasmaTable._make([emission, temperatures.astype(np.float32), *scalars, zero_shift]))
+    of_lines = [spec.component(line.element) for line in spec.free_lines]
+    parents = np.array([0] * (1 + len(spec.groups)) + of_lines, np.int32) if of_lines else None
+    return jax.device_put(PlasmaTable._make([emission, temperatures.astype(np.float32), *scalars, zero_shift, parents]))
 
 
 @cached_on_disk
@@ -135,12 +145,14 @@ def _transforms(
 
     step = fine.step * OVERSAMPLING
     lines = np.zeros((2, spec.components, len(frequency)), complex)
-    for element, energy, flux in apec.lines(node):
+    for component, element, energy, flux in _lines(spec, apec, node):
         deposit = _deposit(fine.position(energy), abundances[element] * flux, fine.size)
         # XSPEC broadens each node's lines at the node's own temperature.
-        variance = apec.temperatures[node] / (atomic.ATOMIC_WEIGHTS[element] * atomic.AMU_KEV) / step**2
+        variance = (
+            spec.is_thermal * apec.temperatures[node] / (atomic.ATOMIC_WEIGHTS[element] * atomic.AMU_KEV) / step**2
+        )
         broadened = fft.rfft(deposit)[: len(frequency)] * _gaussian(frequency, variance, step)
-        lines[:, spec.component(element)] += [broadened, variance * broadened]
+        lines[:, component] += [broadened, variance * broadened]
 
     edges, curves = fine.edges, list(apec.continua(node))
     knots = np.unique(np.concatenate([edges, *(energy for _, energy, _ in curves)]).clip(edges[0], edges[-1]))
@@ -152,6 +164,18 @@ def _transforms(
 
     box = np.sinc(frequency / OVERSAMPLING)
     return lines / box ** len(QUINTIC), continuum[:, : len(frequency)] / box
+
+
+def _lines(spec: TableSpec, apec: atomic.Apec, node: int) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
+    """Component, element, energies and fluxes."""
+    named = [line.code for line in (*spec.free_lines, *dict(spec.held_lines))]
+    for element, energy, flux in apec.lines(node, without=named):
+        yield spec.component(element), element, energy, flux
+    for line, strength in spec.held_lines:
+        energy, flux = apec.line(node, line.code)
+        yield spec.component(line.element), line.element, energy, strength * flux
+    for component, line in enumerate(spec.free_lines, 1 + len(spec.groups)):
+        yield component, line.element, *apec.line(node, line.code)
 
 
 def _deposit(position: np.ndarray, flux: np.ndarray, size: int) -> np.ndarray:

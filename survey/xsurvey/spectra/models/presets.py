@@ -3,35 +3,36 @@
 from typing import NamedTuple
 
 from xsurvey.errors import XsurveyError
-from xsurvey.spectra.atomic import ELEMENTS
 from xsurvey.spectra.options import ModelOptions
 
 MAX_PLASMAS = 3
 # What to add for a parameter that the chosen preset lacks.
 REMEDIES = dict.fromkeys(("photon_index", "powerlaw_norm", "line_norm", "line_sigma", "nucleus_nh"), "--nucleus") | {
-    f"{name}_{number}": f"--components {number}{more}"
+    f"{name}_{number}": f"--components {number}"
     for number in range(2, MAX_PLASMAS + 1)
-    for name, more in (("kT", ""), ("norm", ""), ("redshift", " --separate-redshifts"))
+    for name in ("kT", "norm", "redshift")
 }
 
 
 class Preset(NamedTuple):
     expression: str
-    ties: dict[str, str]  # from the name that a parameter would have to the one that it takes
-    frozen: dict[str, float]  # unless the user names them
+    shared: tuple[str, ...]  # by all its plasmas, unless the user names one's own
+    frozen: dict[str, bool]  # unless the user names them; with whether each is left out of the store
+    renamed: dict[str, str]
 
 
-def preset_for(options: ModelOptions) -> Preset:
+def preset_for(options: ModelOptions) -> Preset | None:
     plasmas, nucleus = plasma_choice(options), nucleus_choice(options)
     if options["model"] is not None:
         if plasmas != "1" or nucleus:
             raise XsurveyError("--model names every component; leave out --components and --nucleus")
-        return Preset(options["model"], {}, {})
-    count = MAX_PLASMAS if plasmas == "auto" else int(plasmas)
-    shared = ["abundance", "velocity", *ELEMENTS, *([] if options["separate_redshifts"] else ["redshift"])]
-    ties = {f"{name}_{number}": name for name in shared for number in range(2, count + 1)}
-    sources = ["bapec"] * count + (["zTBabs*powerlaw", "zgauss"] if nucleus else [])
-    return Preset(f"TBabs*({' + '.join(sources)})", ties | {"intrinsic_nh": "nucleus_nh"}, {"nucleus_nh": 0})
+        return None
+    shared = ("abundance", "velocity") if options["separate_redshifts"] else ("abundance", "velocity", "redshift")
+    sources, frozen = ["bapec"] * (MAX_PLASMAS if plasmas == "auto" else int(plasmas)), {}
+    if nucleus:
+        sources += ["zTBabs*powerlaw", "zgauss"]
+        frozen = {"nucleus_nh": False, "line_energy": True, "line_sigma": True}
+    return Preset(f"TBabs*({' + '.join(sources)})", shared, frozen, {"intrinsic_nh": "nucleus_nh"})
 
 
 def plasma_choice(options: ModelOptions) -> str:

@@ -1,28 +1,29 @@
 """A model: an expression of components, and what is done with each parameter. It needs no JAX."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xsurvey.errors import XsurveyError
+from xsurvey.options import Span
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic.atomdb import HIGHEST_ENERGY, AtomdbFiles
+from xsurvey.spectra.atomic.transitions import Transition
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.instrument.grid import LogGrid
-from xsurvey.spectra.instrument.sampling import ModelGrid, Sampling
-from xsurvey.spectra.models.component import Binding, TableRequest
-from xsurvey.spectra.models.components.apec import Apec
-from xsurvey.spectra.models.components.lines import RedshiftedGaussian
-from xsurvey.spectra.models.expression import mapped, parse, written
+from xsurvey.spectra.instrument.sampling import ModelGrid
+from xsurvey.spectra.models.component import NORMS, Binding, TableRequest
+from xsurvey.spectra.models.components.apec import Plasma
+from xsurvey.spectra.models.expression import files_of, mapped, parse, with_lines, written
+from xsurvey.spectra.models.fingerprints import Samples, sampled
+from xsurvey.spectra.models.formula import names_in, parse_formula
 from xsurvey.store.code_digest import module_digest
 from xsurvey.store.provenance import InputFile
 from xsurvey_kernels.spectra.models.parameter_map import Group, Node, ParameterMap, Term
-from xsurvey_kernels.spectra.models.parameters import REDSHIFT, Parameter, Role
-
-Samples = tuple[tuple[str, tuple[float, ...]], ...]
+from xsurvey_kernels.spectra.models.parameters import NAMES, REDSHIFT, Parameter, Role
+from xsurvey_kernels.spectra.models.ties import Tie, evaluated
 
 MIN_NORM = 1e-20
 BACKGROUND_SCALE = Parameter(
@@ -40,9 +41,20 @@ class ModelSpec:
     atomdb: AtomdbFiles | None
     aliases: tuple[tuple[str, str], ...]  # further names under which a store repeats a parameter
     samples: Samples  # of users' components
+    background: Node | None = None  # folded without the ARF; its terms are numbered on
+    has_starts: bool = False  # from the user, which are then one more starting point
+    doubts: tuple[str, ...] = field(default=(), compare=False)  # of which a fit warns
 
     def __getitem__(self, name: str) -> Binding:
-        return {binding.name: binding for binding in self.bindings}[name]
+        return self._by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Binding]:
+        return {binding.name: binding for binding in self.bindings}
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (*self.expression.terms, *(self.background.terms if self.background else ()))
 
     def start_of(self, name: str, otherwise: Any = None) -> Any:
         return next((binding.start for binding in self.bindings if binding.name == name), otherwise)
@@ -55,16 +67,19 @@ class ModelSpec:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """What each binding stands for. Without a plasma, the first norm takes the role of a plasma's."""
+        """What each binding stands for. Without a plasma, the norm of a continuum takes the role of a plasma's."""
         found = {BACKGROUND_SCALE.name: BACKGROUND_SCALE}
-        for term in self.expression.terms:
+        for term in sorted(self.terms, key=lambda term: not term.component.is_plasma):
             for parameter, link in zip(term.component.parameters, self.links[term.number], strict=True):
                 found.setdefault(link, parameter)
         found = {binding.name: found[binding.name] for binding in self.bindings}
-        if not any(parameter.role is Role.NORM for parameter in found.values()):
-            amplitudes = [name for name, parameter in found.items() if parameter.role is Role.AMPLITUDE]
-            name = min(amplitudes, key=lambda name: found[name] is RedshiftedGaussian.line_norm)  # a line may be absent
-            found[name] = replace(found[name], role=Role.NORM, trust=Apec.norm.trust)
+        own = {link for term in self.expression.terms for link in self.links[term.number]}
+        norms = [self[name] for name in self.names if name in own and found[name].role in NORMS]
+        if not any(found[norm.name].role is Role.NORM for norm in norms):
+            name = min(
+                norms, key=lambda norm: (bool(norm.formula), norm.high <= 0, found[norm.name].name == "line_norm")
+            ).name
+            found[name] = replace(found[name], role=Role.NORM, trust=Plasma.norm.trust)
         return found
 
     @cached_property
@@ -84,7 +99,7 @@ class ModelSpec:
 
     @property
     def free(self) -> np.ndarray:
-        return self.bounds[0] < self.bounds[1]
+        return (self.bounds[0] < self.bounds[1]) & [self[name].formula is None for name in self.names]
 
     @property
     def start(self) -> np.ndarray:
@@ -96,13 +111,13 @@ class ModelSpec:
 
     @cached_property
     def parameter_map(self) -> ParameterMap:
-        slots, terms = [*self.names, *self.constants], self.expression.terms
+        slots = [*self.names, *self.constants]
 
         def placed(term: Term) -> Term:
             own = self.bindings_of(term)
             return replace(term, slots=tuple(slots.index(own[name].name) for name in term.component.on_device(own)))
 
-        is_ours = all(term.component.is_built_in for term in terms)
+        is_ours = all(term.component.is_built_in for term in self.terms)
         return ParameterMap(
             expression=mapped(self.expression, placed),  # type: ignore[arg-type]
             parameters=tuple(self.parameters[name] for name in self.names),
@@ -110,10 +125,30 @@ class ModelSpec:
             has_like_plasmas=self._has_like_plasmas(self.expression),
             samples=self.samples,
             code=module_digest(parse.__module__) if is_ours else None,
+            ties=self.ties,
+            background=self.background and mapped(self.background, placed),
         )
 
+    @cached_property
+    def ties(self) -> tuple[Tie, ...]:
+        formulas = {n: parse_formula(text) for n, name in enumerate(self.names) if (text := self[name].formula)}
+        return tuple(
+            Tie(n, formula, tuple((name, self.names.index(name)) for name in names_in(formula)), (low, high))
+            for n, formula in formulas.items()
+            for low, high in [self.bounds[:, n].tolist()]
+        )
+
+    def tied(self, values: np.ndarray) -> np.ndarray:
+        """The coordinates' values along the last axis, with each that has a formula set by it."""
+        values = np.array(values, float)
+        for index, formula, sources, limits in self.ties:
+            with np.errstate(all="ignore"):
+                value = evaluated(formula, {name: values[..., slot] for name, slot in sources}, np)
+            values[..., index] = np.clip(value, *limits)
+        return values
+
     def _has_like_plasmas(self, node: Node) -> bool:
-        """Whether all lie behind the same factors, with the same abundances of their own for single elements."""
+        """Whether all lie behind the same factors, and differ in nothing but their main parameters' values."""
         holders = (
             [part for part in node.parts if any(term.component.is_plasma for term in part.terms)]
             if isinstance(node, Group)
@@ -121,12 +156,22 @@ class ModelSpec:
         )
         if len(holders) == 1:
             return self._has_like_plasmas(holders[0])
-        own = [self.bindings_of(part) if isinstance(part, Term) else None for part in holders]
-        elements = {
-            each and tuple(each[name] != each["abundance"] and _identity(each[name]) for name in atomic.ELEMENTS)
-            for each in own
+        if self.ties or not holders or not all(isinstance(part, Term) for part in holders):
+            return False
+        plasmas = [term for part in holders for term in part.terms]
+        own = [self.bindings_of(term) for term in plasmas]
+        others = {link for term in self.terms if term not in plasmas for link in self.links[term.number]}
+        mains = [{each[name].name for each in own} for name in NAMES]
+        rests = {
+            (
+                term.component.is_thermal,
+                *(each[name] != each["abundance"] and _identity(each[name]) for name in [*each][len(NAMES) :]),
+            )
+            for term, each in zip(plasmas, own, strict=True)
         }
-        return len(elements) == 1 and None not in elements
+        return len(rests) == 1 and all(
+            len(main) == 1 or (len(main) == len(own) and not main & others) for main in mains
+        )
 
     def table_request(self, term: Term, grid: ModelGrid, is_for_fits: bool) -> TableRequest:
         return TableRequest(grid, self.bindings_of(term), self.abund, self.atomdb, is_for_fits)
@@ -135,13 +180,14 @@ class ModelSpec:
         """Rows of the coordinates' values, in which a component with NaNs is made to emit nothing."""
         is_norm = np.array([role is Role.NORM for role in self.roles])
         values = np.where(np.isnan(values), np.where(is_norm, 0, self.start), values)
-        return np.where(is_norm & (values == 0), MIN_NORM, values)
+        return self.tied(np.where(is_norm & (values == 0), MIN_NORM, values))
 
     def spanning(self, values: np.ndarray) -> "ModelSpec":
-        """With ranges that just hold these rows of the coordinates' values."""
+        """With ranges that just hold these rows of the coordinates' values, and no formulas."""
         spans = zip(self.names, values.min(axis=0), values.max(axis=0), strict=True)
         changed = {name: bound(name, self.parameters[name], (low, high), self.atomdb) for name, low, high in spans}
-        return replace(self, bindings=tuple(changed.get(binding.name, binding) for binding in self.bindings))
+        bindings = (changed.get(each.name, each)._replace(owner=each.owner) for each in self.bindings)
+        return replace(self, bindings=tuple(bindings))
 
     def check_band(self, band: Band) -> None:
         if band.span[1] * (1 + self.bounds[1, self.parameter_map.plasmas[:, REDSHIFT]].max(initial=0)) > HIGHEST_ENERGY:
@@ -161,16 +207,21 @@ class ModelSpec:
             "atomdb": self.record()["atomdb"] or atomic.EMBEDDED_RELEASE,
             "freeze": {name: low for name, (low, high) in spans.items() if low == high}
             | {name: value for name, value in changed.items() if name != "nh"},
-            "ranges": {name: span for name, span in spans.items() if span[0] < span[1]},
-        }
+            "ranges": {name: span for (name, span), is_free in zip(spans.items(), self.free, strict=True) if is_free},
+        } | ({"ties": {each.name: each.formula for each in self.bindings if each.formula}} if self.ties else {})
 
     def record(self) -> dict[str, Any]:
         """As JSON, from which `of_record` makes an equal model."""
-        files = self.atomdb
+        files, plasmas = self.atomdb, [term.component for term in self.terms if term.component.is_plasma]
         return {
             "expression": written(self.expression),
+            "background": self.background and written(self.background),
+            "tables": [file.record() for term in self.terms for file in files_of(term)],
+            "lines": [str(line) for plasma in plasmas[:1] for line in plasma.lines],
+            "is_thermal": all(plasma.is_thermal for plasma in plasmas),
             "links": self.links,
             "bindings": {binding.name: binding[1:] for binding in self.bindings},
+            "has_starts": self.has_starts,
             "abund": self.abund,
             "atomdb": files and {"line": files.line.record(), "coco": files.coco.record()},
             "aliases": dict(self.aliases),
@@ -179,20 +230,27 @@ class ModelSpec:
 
     @classmethod
     def of_record(cls, record: dict[str, Any]) -> "ModelSpec":
-        expression, files = parse(record["expression"]), record["atomdb"]
-        for name, sample in (samples := sampled(expression)):
+        for table in record["tables"]:
+            InputFile.unchanged(table)
+        lines, files = tuple(map(Transition.named, record["lines"])), record["atomdb"]
+        expression = with_lines(parse(record["expression"]), lines, record["is_thermal"])
+        background = record["background"] and parse(record["background"], first_number=len(expression.terms))
+        for name, sample in (samples := sampled([*expression.terms, *(background.terms if background else ())])):
             if not np.allclose(
                 sample, record["samples"].get(name, np.nan), rtol=1e-3, atol=1e-4 * np.max(np.abs(sample))
             ):
                 raise XsurveyError(f"{name}: has changed since the store was made; define it as it was, or run again")
+        bindings = (Binding(name, *rest) for name, rest in record["bindings"].items())
         return cls(
             expression,
             tuple(map(tuple, record["links"])),
-            tuple(Binding(name, *rest) for name, rest in record["bindings"].items()),
+            tuple(each._replace(owner=each.owner and (each.owner[0], each.owner[1])) for each in bindings),
             record["abund"],
             files and AtomdbFiles(*(InputFile.unchanged(files[kind]) for kind in ("line", "coco"))),
             tuple(record["aliases"].items()),
             samples,
+            background,
+            record["has_starts"],
         )
 
 
@@ -200,23 +258,15 @@ def _identity(binding: Binding) -> str | float:
     return binding.start if binding.is_constant else binding.name
 
 
-def sampled(expression: Node) -> Samples:
-    """Sums of each user's component under rapidly varying weights, by which a change to its values is noticed."""
-    cells, samples = LogGrid.covering(0.1, 50, 5e-4), {}
-    grid = ModelGrid(cells, Sampling(cells.step, 0.3, 300), cells.edges)
-    weights = 1 + np.cos(np.outer([0, 1e-3, 0.011, 0.07, 0.31, 1.3], np.arange(cells.size)))
-    for component in (term.component for term in expression.terms if not term.component.is_built_in):
-        sums: list[float] = []
-        for share in (0.037, 0.41):  # of the way from the start to the top of each range
-            point = {each.name: each.start + share * (each.range[1] - each.start) for each in component.parameters}
-            request = TableRequest(
-                grid, {name: Binding(name, *[at] * 3) for name, at in point.items()}, "angr", None, False
-            )
-            values = np.array(list(point.values())[: len(point) - component.is_additive], "f4")
-            flux = np.nan_to_num(np.asarray(component.flux(component.tables(request), *values), float), posinf=0)
-            sums += [float(f"{total:.4e}") for total in np.sum(weights * flux, axis=1)]
-        samples[component.xspec] = tuple(sums)
-    return tuple(samples.items())
+def numbered_terms(expression: Node | None) -> list[Term]:
+    """Those whose parameters XSPEC numbers: a gain is the response's."""
+    return [term for term in (expression.terms if expression else ()) if term.component.xspec != "gain"]
+
+
+def limits_of(parameter: Parameter, atomdb: AtomdbFiles | None) -> Span:
+    if parameter.name == Plasma.kT.name and parameter.limits is None and parameter.range == Plasma.kT.range:
+        return tuple(atomic.temperatures(atomdb)[[0, -1]].tolist())
+    return parameter.limits or parameter.range
 
 
 def bound(name: str, parameter: Parameter, span: Any, atomdb: AtomdbFiles | None) -> Binding:
@@ -225,8 +275,9 @@ def bound(name: str, parameter: Parameter, span: Any, atomdb: AtomdbFiles | None
         low, high = map(float, span)
     except (TypeError, ValueError):
         raise XsurveyError(f"{name}: {span!r} is not two numbers; give a low and a high one") from None
-    least, most = atomic.temperatures(atomdb)[[0, -1]] if parameter is Apec.kT else parameter.limits or parameter.range
+    least, most = limits_of(parameter, atomdb)
     if not (math.isfinite(low + high) and least <= low <= high <= most) or (parameter.role is Role.NORM and high == 0):
         given = f"{low:g}" if low == high else f"{low:g}:{high:g}"
-        raise XsurveyError(f"{name}={given}: out of bounds or reversed; stay within {least:.3g}:{most:.5g}")
+        remedy = f"stay within {least:.3g}:{most:.5g}" if least < most else f"only {most:g} is known here"
+        raise XsurveyError(f"{name}={given}: out of bounds or reversed; {remedy}")
     return Binding(name, low, high, float(min(max(parameter.start, low), high)))

@@ -52,7 +52,10 @@ def stored_config(attributes: dict[str, Any]) -> FitConfig:
     settings = attributes["settings"]
     model = ModelSpec.of_record(attributes["model_spec"]) if "model_spec" in attributes else _preset_of(settings)
     backgrounds = Backgrounds.of_record(settings, attributes.get("backgrounds", []))
-    return FitConfig(Band.of_record(settings), model, NetworkFile.at(None), backgrounds)
+    is_diagonal = settings.get("diagonal_background", False)
+    return FitConfig(
+        Band.of_record(settings), model, NetworkFile.at(None), backgrounds, is_background_diagonal=is_diagonal
+    )
 
 
 def _preset_of(settings: dict[str, Any]) -> ModelSpec:

@@ -16,4 +16,4 @@ def draw(model: ModelSpec, rng: np.random.Generator, size: int) -> np.ndarray:
         log_uniform(rng, low, high, size) if role is Role.NORM else rng.uniform(low, high, size)
         for role, low, high in zip(model.roles, *model.bounds, strict=True)
     ]
-    return np.column_stack(columns)
+    return model.tied(np.column_stack(columns))

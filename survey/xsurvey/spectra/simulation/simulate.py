@@ -64,8 +64,9 @@ def expected_counts(
     Parameters
     ----------
     parameters
-        Values or arrays by name. A Dataset of fits needs no options for its model. Or, along the last axis of one
-        array, those of TBabs*bapec: kT (keV), abundance, redshift, velocity (km/s) and norm.
+        Values or arrays by name; a model's file gives those that are left out. A Dataset of fits needs no options for
+        its model. Or, along the last axis of one array, those of TBabs*bapec: kT (keV), abundance, redshift,
+        velocity (km/s) and norm.
     exposure
         Seconds.
     """
@@ -83,13 +84,16 @@ def expected_counts(
 def _by_name(parameters: Mapping[str, ArrayLike], model: ModelSpec) -> np.ndarray:
     """Of a Dataset, only the variables with errors are parameters."""
     names = {name for name in parameters if not hasattr(parameters, "attrs") or f"{name}_err" in parameters}
+    parameters = {name: parameters[alias] for alias, name in model.aliases if alias in parameters} | dict(parameters)
     for name in sorted(names - {*model.names, *dict(model.aliases), *bulk_velocity_names(model).values()}):
         raise XsurveyError(f"{name}: is not fitted in this model; give the options that add it, or leave it out")
     for name in (
-        name for name, is_free in zip(model.names, model.free, strict=True) if is_free and name not in parameters
+        name
+        for name, is_free in zip(model.names, model.free, strict=True)
+        if is_free and name not in parameters and not model.has_starts
     ):
         raise XsurveyError(f"parameters lack {name}; give {', '.join(model.names)}")
-    return np.stack(np.broadcast_arrays(*(parameters.get(name, model[name].low) for name in model.names)), axis=-1)
+    return np.stack(np.broadcast_arrays(*(parameters.get(name, model[name].start) for name in model.names)), axis=-1)
 
 
 @spelled_out
