@@ -1,13 +1,13 @@
 """What a cube says of its planes, matched to a response's channels."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, warn
 from xsurvey.spectra import ogip
 from xsurvey.spectra.instrument.channels import Channels
 from xsurvey.spectra.instrument.missions import channel_edges, mission_of
@@ -31,11 +31,13 @@ class SpectralAxis:
     labels: tuple[tuple[str, str], ...] = ()  # TELESCOP and INSTRUME
     number_filters: tuple[Filter, ...] = ()  # from the data subspace
     energy_filters: tuple[Filter, ...] = ()  # in eV
+    # Whether `numbers` are the detector's, as PI and PHA are. Those of an array's "channel" may be just its indices.
+    is_detector_numbering: bool = True
 
     def planes(self, path: Path, held: int, channels: Channels) -> np.ndarray:
         """The plane of each channel, or -1."""
-        found = [self._by_energy(energies, channels) for energies in self.energies] or [self._by_number(held, channels)]
-        for own in found:
+        found = [self._by_energy(energies, channels) for energies in self.energies]
+        for own in found or [self._by_number(path, held, channels)]:
             if own is not None:
                 planes, inside = np.full(len(channels.numbers), -1), (own >= 0) & (own < len(channels.numbers))
                 planes[own[inside]] = np.flatnonzero(inside)
@@ -63,17 +65,40 @@ class SpectralAxis:
             raise XsurveyError(f"{path}: lacks some channels of the band; give a --band inside its own {span}")
         return planes[chosen]
 
-    def _by_number(self, held: int, channels: Channels) -> np.ndarray | None:
+    def _by_number(self, path: Path, held: int, channels: Channels) -> np.ndarray | None:
         """The channel of each plane, from 0."""
         count, first = len(channels.numbers), channels.numbers.min()
         if self.numbers is None:
             return np.arange(held) if held == count else None
         steps, start = np.diff(np.sort(self.numbers)), self.numbers.min()
         if held == count and np.all(steps > 0) and (np.any(steps != 1) or start <= max(first, 1.5)):
+            if self.is_detector_numbering and np.all(steps == 1) and abs(start - first) == 1:
+                warn(
+                    f"{path}: numbers its channels from {start:g}, and {channels.source.name} from {first}; they are "
+                    "matched in order, but renumber them before cropping, since a part is matched by number"
+                )
             return np.argsort(np.argsort(self.numbers))
         # A short axis that starts at the first channel may as well be all of another response's.
         is_part = held < count and (self.total == count if self.total else start > 1)
-        return (self.numbers - first).astype(int) if is_part and np.all(steps == 1) and start % 1 == 0 else None
+        if not (is_part and np.all(steps == 1) and start % 1 == 0):
+            return None
+        origin = self._origin(path, int(start), int(self.numbers.max()), channels)
+        return None if origin is None else (self.numbers - origin).astype(int)
+
+    def _origin(self, path: Path, low: int, high: int, channels: Channels) -> int | None:
+        """The number that a part, from `low` to `high`, would give to the response's first channel."""
+        count, first = len(channels.numbers), int(channels.numbers.min())
+        if self.is_detector_numbering:
+            return first if low >= first else None
+        possible = [origin for origin in {0, 1, first} if origin <= low and high < origin + count]
+        if len(possible) < 2:
+            return next(iter(possible), None)
+        doubt = f"{path}: its channels {low}-{high} may count from 0 or 1, and {channels.source.name}'s do from {first}"
+        remedy = "number them as the response does and name the dimension `pi`, or give energies as its coordinate"
+        if first != 0:
+            raise XsurveyError(f"{doubt}; {remedy}")
+        warn(f"{doubt}, which is assumed; to be sure, {remedy}")  # indices and the response agree
+        return first
 
     def _by_energy(self, energies: np.ndarray, channels: Channels) -> np.ndarray | None:
         edges, by_energy = channel_edges(mission_of(dict(self.labels)), channels), np.argsort(channels.bins[:, 0])
@@ -116,7 +141,9 @@ def spectral_axis(keywords: Keywords, kind: str = "", unit: str = "", values: np
     for one in filters[0] + filters[1]:
         one.ranges()  # so that a mistake in one names the file
     labels = tuple((key, text(keywords, key)) for key in ("TELESCOP", "INSTRUME"))
-    return SpectralAxis(energies, numbers, number(keywords, "DETCHANS"), labels, *filters)
+    return SpectralAxis(
+        energies, numbers, number(keywords, "DETCHANS"), labels, filters[0], filters[1], kind in ("PI", "PHA")
+    )
 
 
 def fits_spectral_axis(hdus: Any, hdu: Any, keywords: Keywords) -> tuple[int | None, SpectralAxis]:
@@ -129,7 +156,8 @@ def fits_spectral_axis(hdus: Any, hdu: Any, keywords: Keywords) -> tuple[int | N
         if places:
             place = places[0]
             if (values := axis_values(header, 3 - place, hdu.shape[place], version)) is not None:
-                found = spectral_axis(keywords, *names[place], values)
+                # A header's CHANNEL is OGIP's column of that name.
+                found = replace(spectral_axis(keywords, *names[place], values), is_detector_numbering=True)
     for table in ogip.extensions(hdus, "EBOUNDS")[:1]:
         if len(table.data) in (hdu.shape if place is None else [hdu.shape[place]]):
             found = spectral_axis(keywords, "ENERGY", "keV", ogip.energy_bins(table, "E_MIN", "E_MAX").mean(axis=1))
