@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xsurvey.errors import XsurveyError, collected_warnings, warn
-from xsurvey.options import spelled_out, with_defaults
+from xsurvey.options import flags_as_keywords, spelled_out, with_defaults, without_units
 from xsurvey.runtime.partitions import tiles, whole
 from xsurvey.spectra import ogip
 from xsurvey.spectra.data.background import Backgrounds
@@ -22,6 +22,7 @@ from xsurvey.spectra.fitting.variables import KIND, map_variables
 from xsurvey.spectra.fitting.worker import fit_block
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.options import FitOptions
+from xsurvey.store.keywords import unit_factor
 from xsurvey.store.provenance import software_versions
 
 USUAL_DIMENSIONS = {1: ("channel",), 2: ("spectrum", "channel"), 3: ("y", "x", "channel")}
@@ -41,7 +42,8 @@ def fit_spectra(
         Attributes and a spectral coordinate are read as those of a Zarr cube are. With a Dask array the result is
         lazy, one task to a chunk, and runs wherever it is computed.
     exposure
-        Seconds: one number, or an array with one for each spectrum. Default: the variable or attribute `exposure`.
+        One number, or an array with one for each spectrum; in seconds, unless it has a unit. Default: the variable or
+        attribute `exposure`.
     dim
         The dimension of the channels. Default: the one named as channels or energy, or else the last.
     """
@@ -49,7 +51,7 @@ def fit_spectra(
     if exposure is None and isinstance(counts, xr.Dataset | xr.DataArray):
         exposure = (counts if isinstance(counts, xr.Dataset) else counts.coords).get("exposure")
     dim = _channel_dimension(array, dim)
-    with collected_warnings() as warnings:
+    with collected_warnings() as warnings, flags_as_keywords(FitOptions):
         responses, backgrounds = Responses(options["rmf"], options["arf"]), Backgrounds.checked(options)
         source = _one_spectrum_like(array, dim, exposure is not None, responses)
         config = FitConfig.checked(options, [source], responses, backgrounds)
@@ -93,6 +95,8 @@ def _labelled(counts: Any) -> xr.DataArray:
         array = counts
     else:
         array = xr.DataArray(counts, dims=USUAL_DIMENSIONS.get(np.ndim(counts)))
+    if array.chunks is None and hasattr(array.data, "unit"):  # a Quantity
+        array = array.copy(data=array.data.value).assign_attrs(units=str(array.data.unit))
     if array.dtype.kind not in "iuf" or not array.ndim or not array.size:
         raise XsurveyError("fit_spectra takes an array of counts with at least one spectrum; give files to map_spectra")
     return array
@@ -119,11 +123,21 @@ def _one_spectrum_like(array: xr.DataArray, dim: str, has_exposure: bool, respon
         axis = spectral_axis(keywords, dim, array[dim].attrs.get("units", ""), values)
         cube = StoredCube(path, np.zeros((1, 1, array.sizes[dim])), (1, 1, 1), keywords, axis, (0, 1, 2))
         stack = cube_stack(cube, None, lambda rmf, arf: array.sizes[dim], barycentric=True)
-    return InputSpectra(stack, responses.of(path, stack.rmf, stack.arf), 0)
+    if responses.rmf is None and stack.rmf is None:
+        raise XsurveyError("counts: have no response; give its file as `rmf`")
+    response = responses.of(path, stack.rmf, stack.arf)
+    count = len(responses.channels[response.reference].numbers)
+    if not axis.energies and axis.numbers is None and array.sizes[dim] != count and count in array.shape:
+        raise XsurveyError(
+            f"counts: have the response's {count:,} channels along axis {array.shape.index(count)} of {array.shape}; "
+            "transpose them so that channels come last, or give a DataArray and name the channels' dimension as `dim`"
+        )
+    return InputSpectra(stack, response, 0)
 
 
 def _exposures(array: xr.DataArray, dim: str, exposure: Any) -> xr.DataArray:
-    others = [name for name in array.dims if name != dim]
+    """In seconds, and in the order of the spectra."""
+    others, exposure = [name for name in array.dims if name != dim], _in_seconds(exposure)
     if not isinstance(exposure, xr.DataArray) and np.ndim(exposure) in (0, len(others)):
         exposure = xr.DataArray(exposure, dims=others[: np.ndim(exposure)])
     if not isinstance(exposure, xr.DataArray) or any(
@@ -132,7 +146,25 @@ def _exposures(array: xr.DataArray, dim: str, exposure: Any) -> xr.DataArray:
         raise XsurveyError(f"exposure: has the shape {np.shape(exposure)}; give one number, or one for each spectrum")
     if exposure.dtype.kind not in "iuf" or not (exposure.ndim or 0 < exposure < np.inf):
         raise XsurveyError("exposure: is not a positive number; give it in seconds")
-    return exposure
+    for name in exposure.indexes.keys() & array.indexes.keys():
+        own, wanted = exposure.indexes[name], array.indexes[name]
+        if not own.equals(wanted):
+            if not (own.is_unique and wanted.isin(own).all()):
+                raise XsurveyError(f"exposure: its coordinate {name} is not that of the counts; give both the same")
+            exposure = exposure.sel({name: wanted.values})
+    return exposure.reset_coords(drop=True).transpose(*others, missing_dims="ignore")
+
+
+def _in_seconds(exposure: Any) -> Any:
+    if not isinstance(exposure, xr.DataArray):
+        return without_units("exposure", exposure)
+    if hasattr(exposure.data, "unit"):
+        return exposure.copy(data=without_units("exposure", exposure.data))
+    try:
+        factor = unit_factor(str(exposure.attrs.get("units", "")), "s", "it")
+    except ValueError as error:
+        raise XsurveyError(f"exposure: {error}; give it in seconds") from None
+    return exposure if factor == 1 else exposure * factor
 
 
 def _fit_chunk(counts: np.ndarray, seconds: np.ndarray, config: FitConfig, like: InputSpectra) -> np.ndarray:
