@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from xsurvey.errors import XsurveyError
-from xsurvey.options import PathArgument
+from xsurvey.options import PathArgument, with_checked_arguments
 from xsurvey.results.stores import Result, StoreArgument, open_result
 from xsurvey.store.output import suffix_of
 
@@ -11,6 +11,7 @@ FITS = (".fits", ".fit", ".fits.gz")
 SPECTRA = (".pha", ".pi")
 
 
+@with_checked_arguments
 def export_store(
     store: StoreArgument,
     output: PathArgument,

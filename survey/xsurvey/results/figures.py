@@ -10,12 +10,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.detector.settings import check_choice
-from xsurvey.options import PathArgument, Span, listed
+from xsurvey.options import PathArgument, Span, checked_argument, listed, with_checked_arguments
 from xsurvey.results.event_plots import PANELS
 from xsurvey.results.events import Events
 from xsurvey.results.map_plots import aspect_of, draw_variable
 from xsurvey.results.maps import Maps
-from xsurvey.results.selections import Selection, selected, stored_bin
+from xsurvey.results.selections import Selection, has_store, selected, stored_bin
 from xsurvey.results.spectrum_plot import RATIOS, draw_bin
 from xsurvey.results.tally import Tally
 from xsurvey.store.output import PICTURES, suffix_of, write_picture
@@ -24,6 +24,7 @@ DPI, COLUMNS = 200, 3
 USUAL_PANELS = ("image_before", "image_after", "efficiency", "spectrum", "light_curve", "trade_off")
 
 
+@with_checked_arguments
 def plot_map(store: Selection, name: str | None = None, ax: Axes | None = None, *, marks: bool = True) -> Axes:
     """Draw one variable of a map store or of any selection from it, by default "kT", with its colour bar.
 
@@ -44,6 +45,7 @@ def plot_bin(
 
     Bins keep their numbers in a selection, and the default is its first.
     """
+    band = checked_argument("band", band, Span | None)
     result, bin = stored_bin(store, bin)
     maps = Maps(result)
     maps.row_of(bin)
@@ -52,6 +54,7 @@ def plot_bin(
     return axes
 
 
+@with_checked_arguments
 def plot_events(
     store: Selection, panel: str = "spectrum", ax: Axes | None = None, *, max_loss: float | None = None
 ) -> Axes:
@@ -67,6 +70,7 @@ def plot_events(
     return ax
 
 
+@with_checked_arguments
 def write_figure(
     store: Selection,
     output: PathArgument,
@@ -86,7 +90,7 @@ def write_figure(
     suffix_of(output, PICTURES)
     result, show, notes = selected(store).check_options(bin is not None, max_loss), listed(show), []
     is_one_spectrum = result.kind == "maps" and not show and result.data["status"].shape == (1,)
-    if bin is not None or is_one_spectrum:
+    if bin is not None or (is_one_spectrum and has_store(store)):
         result, bin = stored_bin(store, bin)
     if (bin is None and band) or (bin is not None and show):
         raise XsurveyError("--band goes with --bin, and --show without it; leave one out")

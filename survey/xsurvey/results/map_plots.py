@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 
-from xsurvey.results.maps import Maps
+from xsurvey.results.maps import MASKED, Maps
 from xsurvey.results.marks import overlay
 from xsurvey.results.scales import Scale, draw_colour_bar, label_of, scale_of
 
@@ -26,6 +26,8 @@ def scale_for(maps: Maps, name: str) -> Scale:
 
 def shown_values(maps: Maps, name: str) -> np.ndarray:
     values = maps.data[name].values
+    if name == "status" and MASKED in maps.data.coords:
+        values = np.where(maps.data[MASKED], np.nan, values)
     is_own = name == "pixel_counts" and values > 0  # a pixel outside every bin may still have counts
     return np.where((maps.bin_image >= 0) | is_own, values, np.nan) if maps.is_binned else values
 
@@ -35,7 +37,8 @@ def draw_variable(axes: Axes, maps: Maps, name: str, marks: bool = True) -> None
     if not maps.is_image:
         return _draw_list(axes, maps, name)
     scale, (height, width) = scale_for(maps, name), np.multiply(maps.data[name].shape, maps.step)
-    style: dict[str, Any] = {"origin": "lower", "extent": (-0.5, width - 0.5, -0.5, height - 0.5)}
+    left, bottom = _corner(axes, maps)
+    style: dict[str, Any] = {"origin": "lower", "extent": (left, left + width, bottom, bottom + height)}
     axes.imshow(
         positive_if_log(shown_values(maps, name), scale), scale.colours, scale.norm, interpolation="none", **style
     )
@@ -57,9 +60,15 @@ def aspect_of(maps: Maps) -> float:
     return float(np.clip(maps.shape[0] / maps.shape[1] * float(sides[1] / sides[0]), 1 / 5, 5))
 
 
+def _corner(axes: Any, maps: Maps) -> tuple[float, float]:
+    """The lower left of a map, in the pixels of the axes' WCS, or else in those of its store."""
+    x, y = axes.wcs.wcs.crpix - maps.wcs.wcs.crpix if hasattr(axes, "coords") and maps.wcs else maps.origin[::-1]
+    return x - 0.5, y - 0.5
+
+
 def label_sky(axes: Any, maps: Maps) -> None:
-    height, width = maps.shape
-    axes.set(xlim=(-0.5, width - 0.5), ylim=(-0.5, height - 0.5), aspect=aspect_of(maps) * width / height)
+    (height, width), (left, bottom) = maps.shape, _corner(axes, maps)
+    axes.set(xlim=(left, left + width), ylim=(bottom, bottom + height), aspect=aspect_of(maps) * width / height)
     if not hasattr(axes, "coords"):
         axes.set(xlabel="x (pixel)", ylabel="y (pixel)")
         for axis in (axes.xaxis, axes.yaxis):
@@ -75,7 +84,10 @@ def label_sky(axes: Any, maps: Maps) -> None:
 
 
 def _draw_list(axes: Axes, maps: Maps, name: str) -> None:
-    values, errors = maps.data[name].values, maps.data.get(f"{name}_err")
+    values, errors = shown_values(maps, name), maps.data.get(f"{name}_err")
+    (dimension,) = maps.dimensions
+    stored = maps.data.coords.get(f"store_{dimension}")
+    places = maps.step * np.arange(len(values)) if stored is None else np.atleast_1d(stored)
     mild, serious = maps.flagged(mild=True), maps.flagged(mild=False)
     step = -(-len(values) // MAX_POINTS)
     size = float(np.clip(40 / np.sqrt(len(values) / step), 1.5, 5))
@@ -83,7 +95,7 @@ def _draw_list(axes: Axes, maps: Maps, name: str) -> None:
         if len(rows := step * np.flatnonzero(chosen[::step])):
             bars = None if errors is None else np.nan_to_num(errors.values[rows], nan=0, posinf=0)
             axes.errorbar(
-                maps.step * rows,
+                places[rows],
                 values[rows],
                 bars,
                 linestyle="",
@@ -97,8 +109,9 @@ def _draw_list(axes: Axes, maps: Maps, name: str) -> None:
         axes.set_yscale("log")
     if scale.extend != "neither" or len(values) > 100:
         axes.set_ylim(*scale.norm.inverse(np.array([-0.15, 1.15])))
-    axes.set(xlim=(-0.5, maps.count - 0.5), ylabel=label_of(maps.data[name]))
-    axes.set_xlabel("Spectrum" if step * maps.step == 1 else f"Spectrum (one in {step * maps.step:,})")
+    axes.set(xlim=(places.min() - 0.5, places.max() + maps.step - 0.5), ylabel=label_of(maps.data[name]))
+    title = str(dimension) if dimension in ("y", "x") else "Spectrum"
+    axes.set_xlabel(title if step * maps.step == 1 else f"{title} (one in {step * maps.step:,})")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     if (mild | serious).any():
         axes.legend(fontsize="x-small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 0.98), frameon=False)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from astropy.wcs import WCS
 
 BLOCK_ROWS = 512
+MASKED = "is_masked"  # a selection's coordinate, since its `status` cannot hold NaN
 COMPANIONS = ("_err", "_low", "_high", "_guess")
 BOOKKEEPING = ("status", "cstat", "dof", "bin", "input", "row", "barycentric")
 MILD = ("at_bound", "background_ignored")
@@ -65,6 +66,11 @@ class Maps:
     @property
     def band(self) -> Band:
         return Band.of_record(self.attrs["settings"])
+
+    @property
+    def origin(self) -> tuple[int, int]:
+        """The row and column in its store at which a selection starts."""
+        return self.attrs.get("origin", (0, 0))
 
     def _along(self, data: xr.Dataset, dimensions: tuple) -> xr.Dataset:
         # A user may have added variables that are not numbers.
@@ -150,7 +156,7 @@ class Maps:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that it has filled in a date or a unit
             sky = WCS(self.attrs["wcs"])
-        sky.wcs.crpix -= self.attrs.get("origin", (0, 0))[::-1]  # of a selection
+        sky.wcs.crpix -= self.origin[::-1]
         return sky
 
     @cached_property

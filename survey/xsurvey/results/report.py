@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from xsurvey.options import PathArgument
+from xsurvey.options import PathArgument, with_checked_arguments
 from xsurvey.results.event_plots import PANELS
 from xsurvey.results.events import Events
 from xsurvey.results.maps import Maps
@@ -26,6 +26,7 @@ PAGE_BYTES = 19_500_000  # the rest of 20 MB is for saying which spectra the pag
 MAX_ROWS, LONGEST_TEXT = 200, 2000  # of each section of the provenance
 
 
+@with_checked_arguments
 def write_report(
     store: StoreArgument,
     output: PathArgument,

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import xarray as xr
 from xsurvey.errors import XsurveyError
 from xsurvey.options import PathArgument
 from xsurvey.store.finished import open_finished
+from xsurvey.store.zarr_store import attributes_of, is_store
 
 StoreArgument = PathArgument | xr.Dataset
 
@@ -53,13 +55,24 @@ def open_result(store: StoreArgument) -> Result:
     source = store.encoding.get("source") if isinstance(store, xr.Dataset) else store
     if source is None:
         raise XsurveyError("this Dataset does not come straight from a store; give the store's path")
+    if not isinstance(source, str | PathLike):
+        raise XsurveyError(f"store: cannot be of type {type(store).__name__}; give a store's path, or its Dataset")
     path = Path(source).expanduser()
+    if is_saved_array_fit(path):
+        raise XsurveyError(
+            f"{path}: is a result of fit_spectra, which has no spectra or inputs; only its maps can be plotted"
+        )
     data = open_finished(path)
     if isinstance(store, xr.Dataset):
         if any(name not in store or store[name].shape != data[name].shape for name in data.variables):
             raise XsurveyError(f"{path}: this Dataset is only a part of it; give the whole, or its path")
         data = store
     return Result(path, data)
+
+
+def is_saved_array_fit(path: Path) -> bool:
+    """Whether xarray wrote this from a result of `fit_spectra`, which has a store's variables but not its format."""
+    return is_store(path, "maps") and "xsurvey_format" not in attributes_of(path)
 
 
 def _is_file(value: Any) -> bool:
