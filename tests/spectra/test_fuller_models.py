@@ -10,7 +10,7 @@ import toy
 import xsurvey
 from command import threaded_client
 from xsurvey import Status
-from xsurvey.spectra import atomic
+from xsurvey.spectra.atomic.absorption import optical_depth
 from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
 from xsurvey.spectra.models.building import fit_model
 from xsurvey.spectra.review.fitted_store import FittedStore
@@ -25,7 +25,7 @@ def nucleus(index, norm, line_norm, z0):
     powerlaw = norm * np.diff(toy.EDGES ** (1 - index)) / (1 - index)
     line = line_norm * np.diff(special.ndtr((toy.EDGES * (1 + z0) - 6.4) / 0.01)) / (1 + z0)
     response = toy.response()
-    return response.matrix @ ((powerlaw + line) * np.exp(-toy.NH * atomic.optical_depth(response.energy_bins, "angr")))
+    return response.matrix @ ((powerlaw + line) * np.exp(-toy.NH * optical_depth(response.energy_bins, "angr")))
 
 
 def test_a_nucleus_is_kept_where_it_shines(fit, fold, tmp_path):

@@ -13,6 +13,7 @@ import xsurvey
 from spectra.xspec_cases import CASES
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic import atomdb
+from xsurvey.spectra.atomic.absorption import optical_depth
 from xsurvey.spectra.band import Band
 from xsurvey.spectra.fitting.space import LoadedInstrument
 from xsurvey.spectra.instrument import tiling
@@ -53,7 +54,7 @@ def line_by_line(kt, abundance, redshift, velocity, norm):
             sigma = energy[near, None] * np.sqrt(thermal + (velocity / LIGHT_KM_S) ** 2)
             photons += scale[element] * flux[near] @ np.diff(special.ndtr((edges - energy[near, None]) / sigma))
     response = toy.response()
-    through = np.exp(-toy.NH * atomic.optical_depth(response.energy_bins, "angr"))
+    through = np.exp(-toy.NH * optical_depth(response.energy_bins, "angr"))
     return response.matrix @ (photons * through) * norm / (1 + redshift)
 
 

@@ -1,4 +1,4 @@
-"""Atomic data as XSPEC uses it: abundance tables, APEC emission by element, and TBabs."""
+"""Atomic data as XSPEC uses it: abundance tables, and APEC emission by element."""
 
 import json
 from collections.abc import Iterator
@@ -34,19 +34,6 @@ def abundance_tables() -> dict[str, list[float]]:
 def relative_abundances(table: str) -> np.ndarray:
     """Indexed by atomic number, against the `angr` table that AtomDB is computed for."""
     return np.append(0, np.divide(abundance_tables()[table], abundance_tables()["angr"]))
-
-
-def optical_depth(edges: np.ndarray, table: str, grains: bool = True) -> np.ndarray:
-    """Of TBabs in each (low, high) row, for a column of 1e22 cm^-2; without grains, of zTBabs.
-
-    XSPEC averages the cross-sections at a bin's two ends, and only then lets dust grains shield their atoms.
-    """
-    with np.load(FOLDER / "tbabs.npz") as tables:
-        (energy, *depths), shielding = (np.log(tables[name], dtype=float) for name in (table, f"{table}_shielding"))
-    # Its float32 energies decide the side of an absorption edge that lies exactly on a bin's end.
-    ends = np.log(edges.astype(np.float32), dtype=float)
-    gas, dust = (np.exp(np.interp(ends, energy, depth)).mean(axis=1) for depth in depths)
-    return gas + dust * (np.exp(np.interp(np.log(dust), *shielding)) if grains else 1)
 
 
 _converted = cached_on_disk(convert)
