@@ -10,7 +10,7 @@ from xsurvey.spectra.models.spec import ModelSpec
 from xsurvey_kernels.spectra.inference.covariance import coordinate_errors
 from xsurvey_kernels.spectra.models.coordinates import to_errors, to_values
 from xsurvey_kernels.spectra.models.parameter_map import ParameterMap
-from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S, NAMES, REDSHIFT, Role
+from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S, REDSHIFT, Role
 from xsurvey_kernels.spectra.search.intervals import profile
 from xsurvey_kernels.spectra.search.minimum import POOR_FIT_SIGMAS
 from xsurvey_kernels.spectra.search.solution import Solution
@@ -38,7 +38,7 @@ def summarise_fits(config: FitConfig, search: Search, solution: Solution, veloci
 
     values = as_values(minima.coords)
     errors = to_errors(values, coordinate_errors(minima.curvature, minima.free), velocity_floor, model.roles)
-    is_loose = _is_loose(structure, values, errors)
+    is_loose = has_large_errors(structure, values, errors)
     is_near = (np.abs(values[:, None] - bounds) < NEAR_BOUND * errors[:, None]).any(axis=1)
     # A fit that constrains little is near every bound, and is flagged anyway.
     profiled = minima.free & (True if config.errors == PROFILE else is_near & ~is_loose[:, None])
@@ -64,7 +64,7 @@ def summarise_fits(config: FitConfig, search: Search, solution: Solution, veloci
         Status.AMBIGUOUS_REDSHIFT: is_ambiguous,
         Status.POOR_FIT: ~(minima.goodness < POOR_FIT_SIGMAS),
     }
-    named = _named(model.names, columns)
+    named = named_columns(model.names, columns)
     return (
         named
         | {alias + ending: named[name + ending] for alias, name in model.aliases for ending in ENDINGS}
@@ -89,7 +89,7 @@ def _blank_what_is_absent(columns: np.ndarray, structure: ParameterMap, solution
     columns[0, is_absent] = np.nan
 
 
-def _named(names: Sequence[str], columns: np.ndarray) -> Columns:
+def named_columns(names: Sequence[str], columns: np.ndarray) -> Columns:
     return {
         name + ending: part[:, index]
         for ending, part in zip(ENDINGS, columns, strict=True)
@@ -97,33 +97,13 @@ def _named(names: Sequence[str], columns: np.ndarray) -> Columns:
     }
 
 
-def _is_loose(structure: ParameterMap, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def has_large_errors(structure: ParameterMap, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     limits, scales = (
         np.tile([each.max_error for each in structure.parameters], (len(values), 1)),
         structure.with_role(Role.TEMPERATURE, Role.NORM),
     )
     limits[:, scales] = MAX_RELATIVE_ERROR * values[:, scales]
     return np.sum(errors >= limits, axis=1) > 0
-
-
-def summarise_estimates(config: FitConfig, values: np.ndarray, errors: np.ndarray, exposure: np.ndarray) -> Columns:
-    """A network can answer only from within the ranges that it was trained on."""
-    estimated, trained = np.isin(NAMES, config.network.estimates), config.network.record["settings"]["ranges"]
-    low, high = np.transpose([trained.get(name, (-np.inf, np.inf)) for name in NAMES])
-    shortest, longest = config.network.record.get("exposure") or (0, np.inf)
-    untrained = (exposure < shortest / 2) | (exposure > 2 * longest)
-    bounds, free = config.model.bounds, config.model.free
-    allowed = values.clip(*bounds)
-    flags = {
-        Status.AT_BOUND: (estimated & free & ~((values > low) & (values < high) & (values == allowed))).any(axis=1),
-        Status.UNCONSTRAINED: _is_loose(config.model.parameter_map, allowed, np.where(estimated & free, errors, 0))
-        | untrained,
-        # The other estimates take no account of a held value, so they stand only if the network agrees with it.
-        Status.POOR_FIT: (estimated & ~free & (np.abs(values - allowed) > POOR_FIT_SIGMAS * errors)).any(axis=1),
-    }
-    errors = np.where(free, errors, 0)
-    ends = np.clip([allowed - errors, allowed + errors], *bounds)
-    return _named(NAMES, np.stack([allowed, errors, *ends])) | {"status": status_of(flags)}
 
 
 def _bulk_velocity(redshift: np.ndarray, z0: float) -> np.ndarray:

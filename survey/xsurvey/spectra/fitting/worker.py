@@ -10,6 +10,7 @@ from xsurvey.runtime.job import Done
 from xsurvey.runtime.partitions import extent
 from xsurvey.spectra.fitting import summary
 from xsurvey.spectra.fitting.config import FitConfig
+from xsurvey.spectra.fitting.estimates import summarise_estimates
 from xsurvey.spectra.fitting.loading import Metadata, ReadRequest, batches, by_instrument
 from xsurvey.spectra.fitting.plan import BATCH, Partition
 from xsurvey.spectra.fitting.space import LoadedInstrument
@@ -94,4 +95,4 @@ def _fitted(config: FitConfig, instrument: LoadedInstrument, search: Search, row
 def _estimated(config: FitConfig, instrument: LoadedInstrument, search: Search, rows: np.ndarray) -> Columns:
     values, errors = guess.estimates(config.network, instrument.scan_grid, search.batch.gridded, config.model.abund)
     exposure = np.max(np.asarray(search.batch.exact.exposure), axis=1)
-    return summary.summarise_estimates(config, values[rows], errors[rows], exposure[rows])
+    return summarise_estimates(config, values[rows], errors[rows], exposure[rows])
