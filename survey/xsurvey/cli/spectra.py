@@ -33,12 +33,17 @@ def map_command(
 
 def show_summary(store: Path, summary: dict[str, Any]) -> None:
     from xsurvey.spectra.band import Band
+    from xsurvey.spectra.fitting.misfits import Misfit
 
     band = Band.of_record(summary)
     print(f"{store}: {summary['trustworthy']:,} of {summary['spectra']:,} fits in {band} keV have status 0")
     for name, count in summary["flagged"].items():
         if count:
             print(f"  {name}: {count:,}")
+    if misfits := summary.get("misfits"):
+        print("Summed over all the spectra, the model fails at")
+        for misfit in (Misfit(**record) for record in misfits):
+            print(f"  {misfit} ({misfit.sigmas:,.0f} sigma)")
     if "shape" in summary:
         height, width = summary["shape"]
         print(f"Map of {width:,} by {height:,}: {summary['pixels']:,} pixels binned into {summary['spectra']:,}")

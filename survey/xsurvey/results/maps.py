@@ -31,6 +31,7 @@ EXPLANATIONS = {
     "poor_fit": "The residuals exceed Poisson noise. The values are the best fit of a model that is incomplete.",
     "bad_data": "Negative, NaN or fractional counts.",
     "background_ignored": "The spectrum names a background that the fit did not use.",
+    "impostor": "A power law, or neutral iron at another redshift, fits as well, so this may be no such plasma.",
 }
 
 

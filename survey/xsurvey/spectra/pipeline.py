@@ -19,7 +19,9 @@ from xsurvey.spectra.band import Band
 from xsurvey.spectra.data.background import Backgrounds
 from xsurvey.spectra.data.inputs import InputSpectra
 from xsurvey.spectra.fitting.config import FitConfig, check_options
+from xsurvey.spectra.fitting.misfits import judge_pool
 from xsurvey.spectra.fitting.plan import checked_total, plan_chunks
+from xsurvey.spectra.fitting.pooling import ResidualPool
 from xsurvey.spectra.fitting.variables import FLAGS, KIND, ORIGIN, map_variables
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.ogip import headers
@@ -113,7 +115,12 @@ def maps_job(inputs: PathArgument | Sequence[PathArgument], output: PathArgument
         )
         device: Device = "any" if config.fit else "cpu"  # estimates alone take less time than reading the spectra
         tasks = [Task(FIT_PARTITION, part, math.prod(extent(part.region)), device=device) for part in plan.partitions]
-        summary = _summary(config.band, (yield Stage("fit", tasks)))
+        results = yield Stage("fit", tasks)
+        summary = _summary(config.band, [result["tally"] for result in results])
+        pool = ResidualPool(config.band)
+        for result in results:
+            pool.add_record(result["pool"])
+        summary["misfits"] = judge_pool(pool, config.systematic)
         if mapper:
             summary |= yield from mapper.painted()
         workspace.attributes["map_shape"] = summary.get("shape") or tuple(plan.sizes.values())

@@ -1,0 +1,62 @@
+"""Decides which fits a power law or neutral iron would explain as well."""
+
+import math
+from functools import lru_cache
+
+import jax
+import numpy as np
+
+from xsurvey.spectra.fitting.space import LoadedInstrument
+from xsurvey.spectra.instrument.grid import LogGrid
+from xsurvey_kernels.spectra.models.parameters import REDSHIFT, Role
+from xsurvey_kernels.spectra.search.batch import CELLS_PER_BIN
+from xsurvey_kernels.spectra.search.impostors import NEUTRAL_IRON_KEV, LineSearch, impostor_rises
+from xsurvey_kernels.spectra.search.space import Search
+
+# Rises in cstat from the fit to a nucleus, and to one with a plasma, below which the fit is flagged. Where Fe XXV is
+# resolved, a true plasma wins by a wide margin; in a CCD's spectrum it is one line, and a margin would flag many.
+RESOLVED_DELTA_CSTAT, BLURRED_DELTA_CSTAT = (4.0, 2.0), (1.0, -4.0)
+RESOLVING_SIGMA = 0.01  # keV, of the instrument
+SETTLED_DELTA_CSTAT = -12.0  # where the redshift is known, so that the plasma's lines are not a choice
+
+LINE_SIGMAS = (0.003, 0.012, 0.036, 0.11)  # keV
+# In the fitted plasma's rest frame, keV: where the line's centre may lie, and the window that holds its wings too.
+LINE_CENTRES, LINE_WINDOW = (6.2, 7.05), (5.95, 7.35)
+CENTRES_PER_SIGMA = 1.5
+SETTLED_SHIFT = 0.003  # in ln(1 + z), between a nucleus's line and its host
+
+
+def has_impostor(instrument: LoadedInstrument, search: Search, rows: np.ndarray, coords: np.ndarray) -> np.ndarray:
+    """For the fits at `coords` of the spectra in `rows`."""
+    space, structure = search.space, search.parameter_map
+    if not len(structure.plasmas):
+        return np.zeros(len(rows), bool)
+    low, high = space.bounds[:, structure.plasmas[0, REDSHIFT]].tolist()
+    known = low if low == high else space.expected_shift
+    shifts = (low, high) if known is None else (known - SETTLED_SHIFT, known + SETTLED_SHIFT)
+    blur = float(instrument.channels.blur_at(np.array(NEUTRAL_IRON_KEV)))
+    columns = np.setdiff1d(structure.with_role(Role.COLUMN), structure.extras)
+    fitted = tuple(columns[np.less(*space.bounds[:, columns])].tolist())
+    rises = impostor_rises(search, _line_search(instrument.scan_grid, blur, shifts), rows, coords, fitted)
+    if known is not None:
+        return rises.nucleus < SETTLED_DELTA_CSTAT
+    alone, with_plasma = RESOLVED_DELTA_CSTAT if blur * NEUTRAL_IRON_KEV < RESOLVING_SIGMA else BLURRED_DELTA_CSTAT
+    return (rises.nucleus < alone) | (rises.with_plasma < with_plasma)
+
+
+@lru_cache(maxsize=4)
+def _line_search(grid: LogGrid, blur: float, shifts: tuple[float, float]) -> LineSearch:
+    """`blur` is the instrument's sigma in ln E."""
+    step, (start, stop) = CELLS_PER_BIN * grid.step, np.log(LINE_WINDOW)
+    cells = (np.arange(math.ceil((stop - start) / step) * CELLS_PER_BIN) - (CELLS_PER_BIN - 1) / 2) * grid.step
+    profiles, centres = [], []
+    for intrinsic in np.divide(LINE_SIGMAS, NEUTRAL_IRON_KEV):
+        # The spacing takes no account of the blur, so that similar responses share a compiled kernel.
+        centres.append(np.arange(*np.log(LINE_CENTRES) - start, math.hypot(intrinsic, grid.step) / CENTRES_PER_SIGMA))
+        sigma = math.hypot(intrinsic, blur, grid.step / math.sqrt(12))
+        in_cells = np.exp(-0.5 * np.minimum(((cells[:, None] - centres[-1]) / sigma) ** 2, 50)) - math.exp(-25)
+        shapes = in_cells.reshape(-1, CELLS_PER_BIN, len(centres[-1])).sum(axis=1).clip(0)
+        profiles.append(shapes * shapes.sum(axis=0) / np.square(shapes).sum(axis=0))
+    bins = np.log(grid.centres).reshape(-1, CELLS_PER_BIN).mean(axis=1)
+    lines = LineSearch._make((tuple(profiles), tuple(centres), start, bins, np.array(shifts)))
+    return jax.device_put(jax.tree.map(lambda array: np.asarray(array, np.float32), lines))

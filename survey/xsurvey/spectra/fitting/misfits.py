@@ -1,0 +1,109 @@
+"""Where pooled spectra reject their best fits, and by how much."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xsurvey.errors import warn
+from xsurvey.spectra.fitting.pooling import ResidualPool, Sums
+
+MODEL_ACCURACY = 0.003  # a share that is always allowed: the model follows XSPEC's to about a third of it
+# A fit follows its spectrum's noise, which leaves a bias that does not average out. In counts for each spectrum, it is
+# below the first of these times the noise of that spectrum's counts in the range, and below the second.
+BIAS_SIGMAS, MAX_BIAS_COUNTS = 0.3, 1.0
+MISFIT_SIGMAS = 5.5  # chance gives that in under one map in a thousand
+NAMING_SIGMAS = 3.0  # enough to name a range once the scatter of all has rejected the model
+MIN_GAUSSIAN_COUNTS = 25.0
+WIDTH_RATIO = 1.3  # from one width of range to the next
+MAX_MISFITS, MAX_IN_WARNING = 5, 3
+
+
+class Misfit(NamedTuple):
+    low: float  # keV
+    high: float
+    excess: float  # of the data, as a share of the model
+    sigmas: float
+
+    def __str__(self) -> str:
+        digits = max(2, math.ceil(-math.log10(self.high - self.low)))
+        if self.excess >= 1:
+            size = f"are {1 + self.excess:,.1f} times"
+        else:
+            size = f"lie {abs(self.excess):.{0 if abs(self.excess) >= 0.095 else 1}%} "
+            size += "above" if self.excess > 0 else "below"
+        return f"{self.low:.{digits}f}-{self.high:.{digits}f} keV: the data {size} the model"
+
+
+def judge_pool(pool: ResidualPool, systematic: float) -> list[dict[str, Any]]:
+    """Warns if the pooled spectra reject the model. Returns the misfits as a store keeps them."""
+    misfits = find_misfits(pool, systematic)
+    if misfits:
+        warn(_warning(misfits, int(pool.total().spectra[0])))
+    return [misfit._asdict() for misfit in misfits]
+
+
+def _warning(misfits: Sequence[Misfit], spectra: int) -> str:
+    subject = "the spectrum rejects" if spectra == 1 else f"taken together, the {spectra:,} spectra reject"
+    places = "; ".join(map(str, misfits[:MAX_IN_WARNING]))
+    return f"{subject} the model, so even a fit with status 0 may be biased. {places}"
+
+
+def find_misfits(pool: ResidualPool, systematic: float) -> list[Misfit]:
+    """The most significant first. Each is tested with the model scaled to the data in those before it."""
+    sums, edges, share = pool.total(), pool.grid.edges, systematic + MODEL_ACCURACY
+    if not len(cells := np.flatnonzero(sums.expected > 0)):
+        return []
+    sums = Sums(*(values[cells] for values in sums[:-1]), sums.spectra)
+    ranges = _Ranges.all_of(len(cells))
+    sigmas, mended = ranges.sigmas(sums, share), sums.expected.copy()
+    least = NAMING_SIGMAS if _scatter(sums, share) > MISFIT_SIGMAS else MISFIT_SIGMAS
+    misfits: list[Misfit] = []
+    while len(misfits) < MAX_MISFITS:
+        left = np.minimum(np.abs(sigmas), np.sign(sigmas) * ranges.sigmas(sums._replace(expected=mended), share))
+        if left[best := left.argmax()] < least:
+            break
+        inside = slice(ranges.starts[best], ranges.stops[best])
+        counts, (first, last) = sums.counts[inside].sum(), cells[inside][[0, -1]]
+        excess = counts / sums.expected[inside].sum() - 1
+        misfits.append(Misfit(*(float(f"{x:.5g}") for x in (edges[first], edges[last + 1], excess, abs(sigmas[best])))))
+        mended[inside] *= counts / mended[inside].sum()
+    return misfits
+
+
+class _Ranges(NamedTuple):
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @classmethod
+    def all_of(cls, cells: int) -> "_Ranges":
+        widths = np.unique(np.round(WIDTH_RATIO ** np.arange(math.log(cells, WIDTH_RATIO) + 1e-9))).astype(int)
+        starts = [np.arange(0, cells - width + 1, max(width // 8, 1)) for width in widths]
+        return cls(np.concatenate(starts), np.concatenate([each + n for each, n in zip(starts, widths, strict=True)]))
+
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        running = np.append(0, np.cumsum(values))
+        return running[self.stops] - running[self.starts]
+
+    def sigmas(self, sums: Sums, share: float) -> np.ndarray:
+        """The signed root of the Poisson deviance, from the nearest that the model may lie to the data."""
+        counts, expected = self.summed(sums.counts), self.summed(sums.expected)
+        bias = np.minimum(BIAS_SIGMAS * np.sqrt(expected * sums.spectra), MAX_BIAS_COUNTS * sums.spectra)
+        allowed = share * expected + bias
+        nearest = np.maximum(np.clip(counts, expected - allowed, expected + allowed), 1e-3)
+        deviance = 2 * (nearest - counts + counts * np.log(np.maximum(counts, 1e-30) / nearest))
+        poisson_share = nearest / (nearest + self.summed(sums.background_noise**2))
+        return np.sign(counts - expected) * np.sqrt(np.maximum(deviance, 0) * poisson_share)
+
+
+def _scatter(sums: Sums, share: float) -> float:
+    """In Gaussian sigmas: the worst chi-squared of several binnings, by Wilson and Hilferty's approximation."""
+    worst = -np.inf
+    for width in (1, 8, 64):
+        starts = np.arange(0, len(sums.counts) - width + 1, width)
+        bins = _Ranges(starts, starts + width)
+        if len(sigmas := bins.sigmas(sums, share)[bins.summed(sums.expected) > MIN_GAUSSIAN_COUNTS]):
+            variance = 2 / (9 * len(sigmas))
+            worst = max(worst, (np.cbrt(np.mean(sigmas**2)) - 1 + variance) / math.sqrt(variance))
+    return worst
