@@ -125,7 +125,7 @@ class _Builder:
             node = parse(definition.expression, definition.folders, first_number=len(self.expression.terms))
             for term in (term for term in node.terms if term.component.is_plasma):
                 raise XsurveyError(
-                    f"{term.component.xspec} is light from the sky, and needs the ARF; put it in --model"
+                    f"{term.component.xspec} comes from the sky, through the ARF; put it in --model"
                 )
         return node
 
