@@ -26,7 +26,9 @@ Span = tuple[float, float]
 # By an argument's name, which has one unit in every function. Any other argument takes only pure numbers.
 UNITS = {
     **dict.fromkeys(("exposure", "exposures", "frame_time"), "s"),
-    **dict.fromkeys(("band", "ignore", "energies", "line", "event_threshold", "split_threshold", "mip_threshold"), "keV"),
+    **dict.fromkeys(
+        ("band", "ignore", "energies", "line", "event_threshold", "split_threshold", "mip_threshold"), "keV"
+    ),
     **dict.fromkeys(("source_area", "background_area"), "arcmin2"),
     "nh": "1e22 cm-2",
     "gain": "eV/adu",

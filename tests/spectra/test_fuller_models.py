@@ -161,7 +161,7 @@ def test_every_tbabs_is_held_at_the_given_column():
         ({"model": "__import__('os')"}, "not a component"),
         ({"model": "powerlaw"}, "has no TBabs"),
         ({"model": "TBabs*bapec", "components": 2}, "leave out --components"),
-        ({"model": "TBabs*zgauss", "z0": 0, "free": "line_sigma"}, "cannot be fitted"),
+        ({"model": "TBabs*gadem", "free": "switch"}, "cannot be fitted"),
         ({"separate_redshifts": True}, "needs several plasmas"),
     ],
 )

@@ -33,6 +33,11 @@ DERIVED = CASES | {
         {"background_template": "t", "free": "background_scale"},
         CASES["one plasma"][1] | {"background_scale": 1.2},
     ),
+    "ties and a free line": (
+        {"components": 2, "free_lines": "w", "free": "Ni", "ties": {"kT_2": "0.5*kT + 0.2", "norm_2": "norm/3"}},
+        CASES["one plasma"][1] | {"Ni": 0.8, "w_strength": 0.7, "kT_2": 2.2, "norm_2": 0.03},
+    ),
+    "a distribution": ({"model": "TBabs*bgadem"}, CASES["one plasma"][1] | {"kT_sigma": 1.5}),
     "no plasma": ({"model": "TBabs*powerlaw", "free": "nh"}, {"nh": 20, "photon_index": 1.7, "powerlaw_norm": 0.1}),
 }
 
@@ -97,10 +102,11 @@ def test_score_and_hessian_match_automatic_differentiation(toy_rmf, case):
 
     derivatives = jax.jit(lambda *point: (*jax.value_and_grad(half_cstat)(*point), jax.hessian(half_cstat)(*point)))
     value, gradient, hessian = jax.device_get(derivatives(found.coords[0], objective))
-    scale = np.sqrt(np.diag(found.fisher[0]))
+    scale = np.sqrt(np.diag(found.fisher[0])) + 1e-30  # a tied coordinate has no slope
     assert float(found.cstat[0]) == pytest.approx(2 * float(value), abs=0.1)
     np.testing.assert_allclose(found.score[0] / scale, -gradient / scale, atol=0.02)
-    np.testing.assert_allclose(found.hessian[0] / np.outer(scale, scale), hessian / np.outer(scale, scale), atol=0.02)
+    bent = np.array([name != "kT_sigma" for name in model.names])  # whose second derivatives the model leaves out
+    np.testing.assert_allclose((found.hessian[0] - hessian)[bent] / scale[bent, None] / scale, 0, atol=0.02)
 
 
 @given(st.integers(0, 10_000))

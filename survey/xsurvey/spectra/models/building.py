@@ -114,7 +114,7 @@ class _Builder:
             raise XsurveyError("gain is the response's, not a component; name gain_offset or gain_slope instead")
         if self.lines and not any(term.component.is_plasma for term in expression.terms):
             raise XsurveyError(
-                f"the line {next(iter(self.lines))}: the model has no plasma; add one, or leave this out"
+                f"the line {min(self.lines)}: the model has no plasma; add one, or leave this out"
             )
         for line in (line for line in self.lines if not atomic.has_transition(self.atomdb, line.code)):
             raise XsurveyError(f"the line {line}: is not in the atomic data; check its ion and levels, upper first")
@@ -124,9 +124,7 @@ class _Builder:
         with _blaming(definition):
             node = parse(definition.expression, definition.folders, first_number=len(self.expression.terms))
             for term in (term for term in node.terms if term.component.is_plasma):
-                raise XsurveyError(
-                    f"{term.component.xspec} comes from the sky, through the ARF; put it in --model"
-                )
+                raise XsurveyError(f"{term.component.xspec} comes from the sky, through the ARF; put it in --model")
         return node
 
     def _apply_defaults(self, preset: Preset | None) -> None:
