@@ -52,11 +52,11 @@ def _line_starts(search: Search, term: Term, centre: int, fits: Candidates) -> C
     space, without = search.space, fits.copy()
     slots = {each.role: slot for each, slot in zip(term.component.parameters, term.slots, strict=True)}
     strength = term.norm if term.component.is_additive else slots[Role.DEPTH]
-    signs = [1] if term.component.is_additive else [-1]
+    signs, hidden = ([1], [term]) if term.component.is_additive else ([-1], [])
     if strength < len(space.start) and search.parameter_map.parameters[strength].role is not Role.NORM:
         without.minima.coords[:, strength] = np.clip(0, *space.bounds[:, strength])
         signs = [signs[0] * int(np.sign(end)) for end in space.bounds[:, strength]]
-    expected = np.asarray(search.coarse_counts(without, [term] if term.component.is_additive else []).total)
+    expected = np.asarray(search.coarse_counts(fits.rows, without.minima.coords, hidden).total)
     counts = np.asarray(search.batch.coarse.counts)[fits.rows]
     excess = np.array([2 * (np.sqrt(_sums(counts, n) + 0.375) - np.sqrt(_sums(expected, n) + 0.375)) for n in WINDOWS])
     excess = np.max([sign * excess for sign in set(signs)], axis=0)
@@ -83,8 +83,8 @@ def _shift_starts(search: Search, shift: int, fits: Candidates) -> Candidates:
     amplitudes = np.intersect1d([term.norm for term in moving], structure.with_role(Role.AMPLITUDE))
     least = 1e-6 * np.exp(fits.minima.coords[:, [structure.norm]])
     lit.minima.coords[:, amplitudes] = np.maximum(fits.minima.coords[:, amplitudes], least)
-    rest = search.coarse_counts(fits, moving).total
-    alone = search.coarse_counts(lit, [term for term in structure.sources if term not in moving])
+    rest = search.coarse_counts(fits.rows, fits.minima.coords, moving).total
+    alone = search.coarse_counts(fits.rows, lit.minima.coords, [term for term in structure.sources if term not in moving])
     own = (alone.total - (0 if alone.background is None else alone.background)).clip(0).astype(float)
     counts, step = np.asarray(search.batch.coarse.counts)[fits.rows], np.diff(space.log_energies[:2])[0]
     own *= np.maximum(MIN_LIGHT * counts.sum(axis=1) / (own.sum(axis=1) + 1e-30), 1)[:, None]

@@ -9,10 +9,9 @@ from xsurvey_kernels.spectra.search.features import feature_scans, with_features
 from xsurvey_kernels.spectra.search.minimum import find_minimum, is_other_redshift, polish
 from xsurvey_kernels.spectra.search.nodes import across_nodes
 from xsurvey_kernels.spectra.search.space import Candidates, Search, join
-from xsurvey_kernels.spectra.search.starts import with_given_start, without_plasma
+from xsurvey_kernels.spectra.search.starts import CLEARLY_LOWER, from_given, without_plasma
 
 WORTH_TESTING = 0.02  # the classifier's probability of more plasmas
-CLEARLY_LOWER = 0.2  # in cstat, of two coarse fits
 SUSPECT_SIGMAS = 2.5  # a goodness that earns a test, whatever the classifier says
 
 
@@ -37,7 +36,7 @@ def solve(
     """
     plasmas, has_extras = np.ones(len(rows), int), np.full(len(rows), len(search.parameter_map.extras) > 0)
     if guess is None:
-        best = polish(search, with_features_found(search, without_plasma(search, rows)))
+        best = polish(search, without_plasma(search, rows))
         return Solution(best, np.full(len(rows), np.inf), np.zeros(len(rows), bool), 0 * plasmas, has_extras)
     best, runner_up = find_minimum(search, rows, guess, has_extras[0] and not test_extras)
     if test_extras and (has_extras := nested.hints_at_extras(search, best)).any():
@@ -56,7 +55,7 @@ def solve(
         found, kept = nested.without_idle_extras(search, best.take(has_extras))
         best = best.replaced(has_extras, found)
         has_extras[has_extras] = kept
-    if feature_scans(search) or (search.space.given is not None and odds is None and not test_extras):
+    if odds is None and not test_extras and (feature_scans(search) or search.space.given is not None):
         best, runner_up = _with_users_features(search, best, runner_up)
     best, error_grows = across_nodes(search, best)
     return Solution(
@@ -67,7 +66,10 @@ def solve(
 def _with_users_features(search: Search, best: Candidates, runner_up: np.ndarray) -> tuple[Candidates, np.ndarray]:
     """After a fit from the user's own start, and the scans for lines; and how far other redshifts then lie above."""
     coarse, first = search.refit(best, exact=False), search.parameter_map.plasmas[0]
-    found = with_features_found(search, with_given_start(search, coarse))
+    found, is_in_doubt = coarse, np.isfinite(runner_up) | ~(best.minima.goodness < SUSPECT_SIGMAS)
+    if search.space.given is not None:
+        found = join(coarse, from_given(search, best, is_in_doubt)).best_per_spectrum()
+    found = with_features_found(search, found)
     is_lower = found.minima.cstat < coarse.minima.cstat - CLEARLY_LOWER
     better = join(best, polish(search, found.take(is_lower))).best_per_spectrum()
     has_moved = is_other_redshift(better.minima.coords[:, first], best.minima.coords[:, first])

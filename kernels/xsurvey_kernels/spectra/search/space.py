@@ -104,15 +104,15 @@ class Search:
     def refit(self, found: Candidates, *, exact: bool, tolerance: float | None = None) -> Candidates:
         return self.fit(found.rows, found.minima.coords, ~found.minima.free, exact=exact, tolerance=tolerance)
 
-    def coarse_counts(self, found: Candidates, hidden: Iterable[Term] = ()) -> ExpectedCounts:
-        """Those that each fit expects, without the light of the `hidden` terms."""
+    def coarse_counts(self, rows: np.ndarray, coords: np.ndarray, hidden: Iterable[Term] = ()) -> ExpectedCounts:
+        """Those expected at each point, without the light of the `hidden` terms."""
         shown = np.ones(len(self.parameter_map.expression.terms), np.float32)
         shown[[term.number for term in hidden]] = 0
         parts = [
             _expected_counts(self.space.coarse, self.batch.coarse, *part, shown, code=self.parameter_map.code)
-            for part in _padded(min(self._lanes() * 8, len(self.batch.total)), found.rows, found.minima.coords)
+            for part in _padded(min(self._lanes() * 8, len(self.batch.total)), rows, coords.astype(np.float32))
         ]
-        return jax.tree.map(lambda array: array[: len(found.rows)], join(*jax.device_get(parts)))
+        return jax.tree.map(lambda array: array[: len(rows)], join(*jax.device_get(parts)))
 
     def scan(self, rows: np.ndarray, near: np.ndarray, *, thorough: bool) -> Peaks:
         """`near` has the five main coordinates of a plasma for each row."""

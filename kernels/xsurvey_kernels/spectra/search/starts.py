@@ -5,9 +5,12 @@ import numpy as np
 from xsurvey_kernels.spectra.models.coordinates import line_width
 from xsurvey_kernels.spectra.models.parameter_map import ABSENT
 from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, KT, NORM, REDSHIFT, VELOCITY, Role
+from xsurvey_kernels.spectra.search.features import with_features_found
 from xsurvey_kernels.spectra.search.space import Candidates, Search, SearchSpace, join
 
+CLEARLY_LOWER = 0.2  # in cstat, of two coarse fits
 FAR_WIDTHS = 10.0
+MIN_SOURCE_SHARE = 0.05
 COOLER = (-1.0, 0.3)  # in ln kT and abundance
 
 
@@ -26,40 +29,57 @@ def from_plasma(search: Search, rows: np.ndarray, plasma: np.ndarray, has_extras
     if has_extras or not held[structure.with_role(Role.COLUMN)].all():  # either passes for a hotter plasma
         starts.append(start.copy())
         starts[-1][:, first[[KT, ABUNDANCE]]] += COOLER
-    if has_extras and space.expected_shift is not None:  # the scan may have taken their line for the plasma's
+    # The scan may have taken their line for the plasma's. A user's own start is tried later.
+    if has_extras and space.expected_shift is not None and space.given is None:
         starts += [at_expected_redshift(space, each, first) for each in starts]
-    return _best_from(search, rows, starts, held)
+    starts += _varied(search, starts, held)
+    return search.fit(np.tile(rows, len(starts)), np.concatenate(starts), held, exact=False).best_per_spectrum()
 
 
 def without_plasma(search: Search, rows: np.ndarray) -> Candidates:
-    """The norm starts at the flux of a flat spectrum with as many counts."""
-    start, gridded = np.tile(search.space.start, (len(rows), 1)), search.batch.gridded
-    counts, area = (np.asarray(values)[rows].sum(axis=1) for values in gridded)
-    start[:, search.parameter_map.norm] = np.log((counts + 1) / (area + 1e-20))
-    return with_given_start(search, _best_from(search, rows, [start], np.zeros(start.shape[1], bool)))
+    """Lines are found first, and stay put while the continuum tries its other starts.
 
-
-def with_given_start(search: Search, coarse: Candidates) -> Candidates:
-    """The better of each fit and one from the user's values, with the norms scaled to the spectrum's counts.
-
-    The values were settled on one spectrum, so its plasmas are also tried at the redshift found for this one.
+    The norm starts at the flux of a flat spectrum with as many counts.
     """
     space, structure = search.space, search.parameter_map
-    if space.given is None:
-        return coarse
-    given = coarse.copy()
-    given.minima.coords[:] = space.given
-    expected, counts = search.coarse_counts(given), np.asarray(search.batch.coarse.counts)[given.rows].sum(axis=1)
+    start, held = np.tile(space.start, (len(rows), 1)), np.zeros(len(space.start), bool)
+    counts, area = (np.asarray(values)[rows].sum(axis=1) for values in search.batch.gridded)
+    start[:, structure.norm] = np.log((counts + 1) / (area + 1e-20))
+    first = start if space.given is None else _scaled_to_counts(search, rows, np.tile(space.given, (len(rows), 1)))
+    best = with_features_found(search, search.fit(rows, first, held, exact=False))
+
+    positions = structure.with_role(Role.CENTRE, Role.SIGMA, Role.SHIFT)
+    start[:, positions], held[positions] = best.minima.coords[:, positions], True
+    if not (starts := _varied(search, [start], held) + ([] if space.given is None else [start])):
+        return best
+    rivals = search.fit(np.tile(rows, len(starts)), np.concatenate(starts), held, exact=False).best_per_spectrum()
+    rivals = rivals.take(rivals.minima.cstat < best.minima.cstat - CLEARLY_LOWER)
+    rivals.minima.free[:] = True
+    return join(best, with_features_found(search, search.refit(rivals, exact=False))).best_per_spectrum()
+
+
+def from_given(search: Search, best: Candidates, is_in_doubt: np.ndarray) -> Candidates:
+    """Fits of a model with a plasma from the user's values, which were settled on another spectrum.
+
+    They are moved to the redshift of each `best` fit, and also tried unmoved where that is in doubt.
+    """
+    given, plasmas = np.tile(search.space.given, (len(best.rows), 1)), search.parameter_map.plasmas  # type: ignore[arg-type]
+    moved, shift = given.copy(), (best.minima.coords - given)[:, plasmas[0, REDSHIFT]]
+    moved[:, np.unique(plasmas[:, REDSHIFT])] += shift[:, None]
+    is_far = is_in_doubt & (np.abs(shift) > FAR_WIDTHS * line_width(best.minima.coords[:, plasmas[0, VELOCITY]]))
+    rows, starts = np.append(best.rows, best.rows[is_far]), np.concatenate([moved, given[is_far]])
+    return search.fit(rows, _scaled_to_counts(search, rows, starts), np.zeros(given.shape[1], bool), exact=False)
+
+
+def _scaled_to_counts(search: Search, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    structure, starts = search.parameter_map, starts.clip(*search.space.bounds)
+    expected, counts = search.coarse_counts(rows, starts), np.asarray(search.batch.coarse.counts)[rows].sum(axis=1)
     background = 0 if expected.background is None else expected.background.sum(axis=1)
-    scale = np.maximum(counts - background, 0.05 * counts) / np.maximum(expected.total.sum(axis=1) - background, 1e-10)
-    given.minima.coords[:, np.intersect1d(structure.norms, structure.with_role(Role.NORM))] += np.log(scale)[:, None]
-    given.minima.coords[:, np.intersect1d(structure.norms, structure.with_role(Role.AMPLITUDE))] *= scale[:, None]
-    for first in structure.plasmas[:1]:
-        moved, shift = given.copy(), coarse.minima.coords[:, [first[REDSHIFT]]] - space.given[first[REDSHIFT]]
-        moved.minima.coords[:, np.unique(structure.plasmas[:, REDSHIFT])] += shift
-        is_far = np.abs(shift[:, 0]) > FAR_WIDTHS * line_width(coarse.minima.coords[:, first[VELOCITY]])
-        given = join(moved, given.take(is_far))
-    return join(coarse, search.refit(given, exact=False)).best_per_spectrum()
+    source = np.maximum(counts - background, MIN_SOURCE_SHARE * counts)
+    scale = source / np.maximum(expected.total.sum(axis=1) - background, 1e-10)
+    starts[:, np.intersect1d(structure.norms, structure.with_role(Role.NORM))] += np.log(scale)[:, None]
+    starts[:, np.intersect1d(structure.norms, structure.with_role(Role.AMPLITUDE))] *= scale[:, None]
+    return starts
 
 
 def at_expected_redshift(space: SearchSpace, coords: np.ndarray, plasma: np.ndarray) -> np.ndarray:
@@ -69,13 +89,11 @@ def at_expected_redshift(space: SearchSpace, coords: np.ndarray, plasma: np.ndar
     return moved
 
 
-def _best_from(search: Search, rows: np.ndarray, starts: list[np.ndarray], held: np.ndarray) -> Candidates:
+def _varied(search: Search, starts: list[np.ndarray], held: np.ndarray) -> list[np.ndarray]:
     """The parameters' other starts vary the first of `starts`, one at a time; a column's vary them all."""
-    varied = [
+    return [
         np.where(np.arange(len(held)) == index, coordinate, start)
         for index, coordinate in search.space.other_starts
         for start in (starts if search.parameter_map.parameters[index].role is Role.COLUMN else starts[:1])
         if not held[index]
     ]
-    starts = [*starts, *varied]
-    return search.fit(np.tile(rows, len(starts)), np.concatenate(starts), held, exact=False).best_per_spectrum()

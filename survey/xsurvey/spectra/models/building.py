@@ -113,9 +113,7 @@ class _Builder:
         if any(term.component.xspec == "gain" for term in expression.terms[1:]):
             raise XsurveyError("gain is the response's, not a component; name gain_offset or gain_slope instead")
         if self.lines and not any(term.component.is_plasma for term in expression.terms):
-            raise XsurveyError(
-                f"the line {min(self.lines)}: the model has no plasma; add one, or leave this out"
-            )
+            raise XsurveyError(f"the line {min(self.lines)}: the model has no plasma; add one, or leave this out")
         for line in (line for line in self.lines if not atomic.has_transition(self.atomdb, line.code)):
             raise XsurveyError(f"the line {line}: is not in the atomic data; check its ion and levels, upper first")
         return with_lines(expression, tuple(self.lines), self.definition.is_thermal)
@@ -144,7 +142,7 @@ class _Builder:
             if definition.file and listed_ != wanted:
                 cause = "several data groups" if listed_ > wanted and not listed_ % wanted else "lines missing or added"
                 raise XsurveyError(
-                    f"lists {listed_} parameters, but its model has {wanted}, so it has {cause}; save it for one spectrum"
+                    f"lists {listed_} parameters for a model of {wanted}, so it has {cause}; save it for one spectrum"
                 )
             for key, setting in definition.settings.items():
                 choice = self.choices.found(key, is_background)

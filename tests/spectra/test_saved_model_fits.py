@@ -1,0 +1,101 @@
+"""Fits of users' models find the truth from starts that are far from it."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import toy
+import xsurvey
+from xsurvey import Free, Model
+from xsurvey.spectra.models.building import fit_model
+from xsurvey.spectra.models.xspec import model_for
+
+PLASMA = dict(zip(toy.NAMES, toy.PLASMA, strict=True))
+SPECTRA = 200
+
+
+def drawn(mean):
+    return np.random.default_rng(14).poisson(np.broadcast_to(mean, (SPECTRA, toy.CHANNELS)))
+
+
+def assert_recovers(maps, truth):
+    pulls = np.array([(maps[name] - value) / maps[f"{name}_err"] for name, value in truth.items()])
+    assert np.abs(pulls).max() < 6
+    np.testing.assert_allclose(pulls.std(axis=1), 1, atol=0.2)
+    np.testing.assert_allclose(np.median(pulls, axis=1), 0, atol=0.3)
+
+
+def folded(photons_below):
+    return toy.response().matrix @ np.diff(photons_below(toy.EDGES))
+
+
+def test_lines_are_found_wherever_they_lie(toy_rmf):
+    centre = np.linspace(4.5, 7, SPECTRA)
+
+    def photons_below(edges, centre):
+        return (
+            0.02 * np.log(edges)
+            + 1e-4 * special.ndtr((edges - centre) / 0.01)
+            + 3e-5 * special.ndtr((edges - 1.1 * centre) / 0.01)
+        )
+
+    counts = drawn([toy.EXPOSURE * folded(lambda edges: photons_below(edges, each)) for each in centre])  # noqa: B023
+    line = Model("gaussian", LineE=Free(6.4))
+    twin = Model("gaussian", LineE=1.1 * line["LineE"], Sigma=line["Sigma"], norm=0.3 * line["norm"])
+    maps = xsurvey.fit_spectra(counts, model=Model("powerlaw") + line + twin, rmf=toy_rmf, exposure=toy.EXPOSURE)
+    assert_recovers(maps, {
+        "photon_index": 1, "line_energy": centre, "line_sigma": 0.01, "line_norm": 1e-4, "line_energy_2": 1.1 * centre,
+    })  # fmt: skip
+    assert maps["line_energy"].xspec_parameter == 3
+
+
+def test_a_redshift_is_found_without_a_plasma(toy_rmf):
+    redshift, shared = np.linspace(0, 0.3, SPECTRA), {"rmf": toy_rmf, "exposure": toy.EXPOSURE}
+    truth = {"photon_index": 1.8, "powerlaw_norm": 0.02, "line_norm": 5e-5, "line_redshift": redshift}
+    shared |= {"model": "powerlaw + zfeklor", "free": "line_redshift"}
+    assert_recovers(xsurvey.fit_spectra(drawn(xsurvey.expected_counts(truth, **shared)), **shared), truth)
+
+
+def test_a_files_values_are_only_one_start(toy_rmf, tmp_path):
+    (file := tmp_path / "far.xcm").write_text(
+        "model bapec + apec\n9 1\n2 1\n0.2 1\n900 1\n50 1\n1.5 -1\n= p2\n= p3\n0 -1\n"
+    )
+    counts = drawn(xsurvey.expected_counts(PLASMA, model="bapec", rmf=toy_rmf, exposure=5 * toy.EXPOSURE))
+    assert_recovers(xsurvey.fit_spectra(counts, model=file, rmf=toy_rmf, exposure=5 * toy.EXPOSURE), PLASMA)
+
+
+def test_a_lines_strength_runs_from_removed_to_whole(toy_rmf):
+    shared = {"rmf": toy_rmf, "nh": toy.NH, "exposure": 5 * toy.EXPOSURE}
+    whole, removed = (xsurvey.expected_counts(PLASMA, remove_lines=lines, **shared) for lines in ((), "w"))
+    assert toy.EDGES[np.argmax(whole - removed)] == pytest.approx(6.7004 / 1.03, abs=0.003)
+    maps = xsurvey.fit_spectra(drawn(0.3 * removed + 0.7 * whole), free_lines="Fe XXV 7 1", **shared)
+    assert_recovers(maps, PLASMA | {"w_strength": 0.7})
+
+    model = fit_model({"nh": toy.NH, "free_lines": "w"})
+    exported = model_for(model, PLASMA | {"w_strength": 0.7})
+    assert exported.expression == "TBabs*(bapec + gaussian)"
+    line = dict(
+        zip(("line_energy", "line_sigma", "line_norm"), [each.value for each in exported.parameters[-3:]], strict=True)
+    )
+    put_back = xsurvey.expected_counts(line, model="TBabs*gaussian", **shared)
+    assert np.abs(put_back - 0.7 * (whole - removed)).sum() < 3e-3 * put_back.sum()
+
+
+@pytest.mark.parametrize("is_diagonal", [False, True])
+def test_a_background_model_is_folded_without_the_area(tmp_path, is_diagonal):
+    from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
+
+    widths, area = np.full(toy.CHANNELS, 0.006), np.linspace(300, 150, toy.CHANNELS)
+    write_response(tmp_path / "a.rsp", gaussian_response(toy.EDGES, widths, area, "TOY"))
+    (tmp_path / "nxb.mo").write_text(
+        "model 2:nxb constant(powerlaw + gaussian)\n1 1\n1 -1\n0.1 -1\n7.47 -1\n0.004 1\n= nxb:p3/4\n"
+    )
+    level = np.diff(0.1 * np.log(toy.EDGES) + 0.025 * special.ndtr((toy.EDGES - 7.47) / 0.005))
+    level = level if is_diagonal else gaussian_response(toy.EDGES, widths, np.ones_like(area), "TOY").matrix @ level
+    shared = {"rmf": tmp_path / "a.rsp", "nh": toy.NH, "exposure": 5 * toy.EXPOSURE, "band": (4.1, 7.9)}
+    source = xsurvey.expected_counts(PLASMA, **{key: shared[key] for key in ("rmf", "nh", "exposure")})
+    maps = xsurvey.fit_spectra(
+        drawn(source + 0.6 * level * shared["exposure"]), background_model=tmp_path / "nxb.mo",
+        diagonal_background=is_diagonal, background_area=4, source_area=2, **shared,
+    )  # fmt: skip
+    assert_recovers(maps, PLASMA | {"background_factor": 1.2, "background_line_sigma": 0.005})
