@@ -8,10 +8,10 @@ import numpy as np
 from xsurvey_kernels.spectra.models.splines import CUBIC, QUINTIC
 
 # In cells squared: a profile smoothed by this much can be sampled once a cell without aliasing.
-SAMPLING_VARIANCE = 1.0
+SAMPLING_VARIANCE = 0.7
 SPLINE_VARIANCE = len(CUBIC) / 12
 RESOLUTION_VARIANCE = 1.3  # of the sharpest response that `Sampling.exact` puts on these cells
-HALF_LENGTH, INTERPOLATING_HALF_LENGTH = 8, 12
+HALF_LENGTH, INTERPOLATING_HALF_LENGTH = 16, 12
 
 
 @cache

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def _ranges(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def ranges(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every (i, j) with first[i] <= j <= last[i]."""
     lengths = np.maximum(last - first + 1, 0)
     rows = np.repeat(np.arange(len(first)), lengths)
@@ -24,7 +24,7 @@ def overlaps(bins: np.ndarray, grid: LogGrid) -> "csr_array":
     from scipy import sparse
 
     low, high = grid.position(bins).T + 0.5
-    rows, cells = _ranges(np.floor(low).astype(int).clip(0), np.floor(high).astype(int).clip(max=grid.size - 1))
+    rows, cells = ranges(np.floor(low).astype(int).clip(0), np.floor(high).astype(int).clip(max=grid.size - 1))
     inside = np.minimum(high[rows], cells + 1) - np.maximum(low[rows], cells)
     shares = inside / np.maximum(high - low, 1e-12)[rows]
     return sparse.csr_array((shares, (cells, rows)), shape=(grid.size, len(bins)))
@@ -35,7 +35,7 @@ def spline_integrals(bins: np.ndarray, grid: LogGrid) -> "csr_array":
     from scipy import sparse
 
     low, high = grid.position(bins).T
-    rows, cells = _ranges(np.floor(low).astype(int).clip(1), np.floor(high).astype(int).clip(max=grid.size - 3))
+    rows, cells = ranges(np.floor(low).astype(int).clip(1), np.floor(high).astype(int).clip(max=grid.size - 3))
     powers = np.arange(1, len(CUBIC) + 1)
     start, stop = ((end[rows] - cells).clip(0, 1)[:, None] ** powers / powers for end in (low, high))
     integrals = grid.step * (stop - start) @ CUBIC
@@ -56,6 +56,6 @@ def gaussian(sigma: np.ndarray) -> "csr_array":
     from scipy import sparse
 
     centres, reach = np.arange(len(sigma)), np.ceil(4 * sigma).astype(int)
-    rows, cells = _ranges((centres - reach).clip(0), (centres + reach).clip(max=len(sigma) - 1))
+    rows, cells = ranges((centres - reach).clip(0), (centres + reach).clip(max=len(sigma) - 1))
     weights = np.exp(-0.5 * ((cells - rows) / sigma[rows]) ** 2)
     return sparse.csr_array((weights / np.bincount(rows, weights)[rows], (rows, cells)))
