@@ -19,7 +19,7 @@ def gaussian(offset: Array, variance: ArrayLike) -> Array:
     return jnp.exp(offset**2 * (-0.5 / variance)) * (2 * jnp.pi * variance) ** -0.5
 
 
-def lorentzian(offset: Array, half_width: ArrayLike) -> Array:
+def lorentzian(offset: Array, half_width: Array) -> Array:
     return half_width / jnp.pi / (offset**2 + (half_width**2 + MIN_WIDTH**2))
 
 

@@ -26,8 +26,10 @@ def cut_off_curve(cells: Cells, kt: Array, log_ratio: Array, curve: Array) -> Fl
     position = (knots - jnp.log(kt) - log_ratio[0]) * ((len(curve) - 1) / (log_ratio[-1] - log_ratio[0]))
     below, curve = jnp.clip(jnp.floor(position), 0, len(curve) - 2).astype(int), jnp.asarray(curve)
     at_knots = curve[below] + (position - below) * (curve[below + 1] - curve[below])
-    fractions = np.arange(KNOT_SPACING, dtype=np.float32)[None] / KNOT_SPACING
-    in_cells = (at_knots[:-1, None] + jnp.diff(at_knots)[:, None] * fractions).ravel()[:size]
+    # As a matrix product, or XLA would look the knots up again for every cell.
+    ramps = np.vander(np.arange(KNOT_SPACING) / KNOT_SPACING, 2).T.astype(np.float32)
+    pieces = jnp.stack([jnp.diff(at_knots), at_knots[:-1]], axis=1)
+    in_cells = jnp.matmul(pieces, ramps, precision="highest").ravel()[:size]
     return jnp.exp(in_cells - cells.energy * (1 / kt))
 
 

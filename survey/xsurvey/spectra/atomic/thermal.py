@@ -20,7 +20,8 @@ def bremsstrahlung() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 @cache
 def multicolour_disk() -> tuple[np.ndarray, np.ndarray]:
     """Even steps of ln(E / kT), and the curve at an inner temperature of 1 keV (Mitsuda et al. 1984)."""
-    log_ratio, step = np.linspace(*np.log(DISK_RATIOS), (DISK_POINTS - 1) * DISK_OVERSAMPLING + 1, retstep=True)
+    low, high = np.log(DISK_RATIOS)
+    log_ratio, step = np.linspace(low, high, (DISK_POINTS - 1) * DISK_OVERSAMPLING + 1, retstep=True)
     middles = np.exp(log_ratio + step / 2)
     cooler_rings = np.cumsum((step * middles ** (8 / 3) / np.expm1(middles))[::-1])[::-1]
     curve = np.log(DISK_CONSTANT * cooler_rings) + log_ratio / 3 + np.exp(log_ratio)

@@ -110,7 +110,7 @@ def _depths(request: TableRequest, sections: CrossSections, column: Binding, red
     """
     if redshift and redshift.low < redshift.high:
         rest, frame = rest_frame(request.grid.cells, (math.log1p(redshift.low), math.log1p(redshift.high)))
-        edges = np.geomspace(*rest.edges[[0, -1]], rest.size * SAMPLES_PER_CELL + 1)
+        edges = np.geomspace(rest.edges[0], rest.edges[-1], rest.size * SAMPLES_PER_CELL + 1)
         fine = sections(np.column_stack([edges[:-1], edges[1:]]), request.abund)
         return Depths(fine.reshape(rest.size, -1).mean(axis=1).astype(np.float32), frame)
     edges = request.grid.response_edges * (1 + redshift.low if redshift else 1)
