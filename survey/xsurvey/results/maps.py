@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from astropy.wcs import WCS
 
 BLOCK_ROWS = 512
+MASKED = "is_masked"  # a selection's coordinate, since its `status` cannot hold NaN
 COMPANIONS = ("_err", "_low", "_high", "_guess")
 BOOKKEEPING = ("status", "cstat", "dof", "bin", "input", "row", "barycentric")
 MILD = ("at_bound", "background_ignored")
@@ -31,6 +32,7 @@ EXPLANATIONS = {
     "poor_fit": "The residuals exceed Poisson noise. The values are the best fit of a model that is incomplete.",
     "bad_data": "Negative, NaN or fractional counts.",
     "background_ignored": "The spectrum names a background that the fit did not use.",
+    "impostor": "A power law, or neutral iron at another redshift, fits as well, so this may be no such plasma.",
 }
 
 
@@ -65,6 +67,11 @@ class Maps:
     @property
     def band(self) -> Band:
         return Band.of_record(self.attrs["settings"])
+
+    @property
+    def origin(self) -> tuple[int, int]:
+        """The row and column in its store at which a selection starts."""
+        return self.attrs.get("origin", (0, 0))
 
     def _along(self, data: xr.Dataset, dimensions: tuple) -> xr.Dataset:
         # A user may have added variables that are not numbers.
@@ -150,7 +157,7 @@ class Maps:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that it has filled in a date or a unit
             sky = WCS(self.attrs["wcs"])
-        sky.wcs.crpix -= self.attrs.get("origin", (0, 0))[::-1]  # of a selection
+        sky.wcs.crpix -= self.origin[::-1]
         return sky
 
     @cached_property

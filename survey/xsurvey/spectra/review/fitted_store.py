@@ -52,14 +52,17 @@ def stored_config(attributes: dict[str, Any]) -> FitConfig:
     settings = attributes["settings"]
     model = ModelSpec.of_record(attributes["model_spec"]) if "model_spec" in attributes else _preset_of(settings)
     backgrounds = Backgrounds.of_record(settings, attributes.get("backgrounds", []))
-    return FitConfig(Band.of_record(settings), model, NetworkFile.at(None), backgrounds)
+    is_diagonal = settings.get("diagonal_background", False)
+    return FitConfig(
+        Band.of_record(settings), model, NetworkFile.at(None), backgrounds, is_background_diagonal=is_diagonal
+    )
 
 
 def _preset_of(settings: dict[str, Any]) -> ModelSpec:
     """Stores of 0.2.0 and earlier have no `model_spec`, but their settings give the options that made it."""
     frozen, ranges, atomdb = dict(settings["freeze"]), dict(settings["ranges"]), settings["atomdb"]
-    if "nh" in frozen:  # which only a range of no width could do
-        ranges["nh"] = [frozen.pop("nh")] * 2
+    for name in frozen.keys() & {"nh", "background_scale"}:  # as a range of no width does
+        ranges[name] = [frozen.pop(name)] * 2
     return fit_model(settings | {
         "model": None, "freeze": frozen, "ranges": ranges, "separate_redshifts": "redshift_2" in frozen | ranges,
         "atomdb": None if isinstance(atomdb, str) else InputFile.unchanged(atomdb["line"]).path,
