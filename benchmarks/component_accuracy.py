@@ -65,6 +65,7 @@ def rows(bin_width):
         "gsmooth index 1": Case("gsmooth", ((1e-3, 0.1), (1, 1)), line=line),
         "gsmooth index 0": Case("gsmooth", ((1e-3, 0.1), (0, 0)), line=line),
         "gsmooth any index": Case("gsmooth", ((1e-3, 0.02), (-1, 1)), line=line),
+        "gsmooth of a power law": Case("gsmooth", ((0.01, 0.1), (0, 0)), line=(6.4, 0.1, 0)),
         "gain": Case("gain", ((0.995, 1.005), (-0.01, 0.01)), line=line),
     }
 

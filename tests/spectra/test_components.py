@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import toy
+import xsurvey
 from spectra.component_cases import CASES, EDGES, STEP, Case, matrix, write_tables
 from spectra.component_cells import component_of, shape_parameters, spectrum_of
 from xsurvey.errors import XsurveyError
@@ -124,3 +126,10 @@ def test_a_column_that_lets_nothing_through_is_refused_unless_it_covers_only_a_p
 def test_bremss_has_a_kink_at_each_side_of_its_jumps(folder):
     temperatures = np.exp(component_of(CASES["cool bremss"], folder).kinks(None)[0])
     assert temperatures == pytest.approx([0.01, *np.repeat([0.1358, 0.5432, 13.58, 54.32], 2), 200], rel=2e-3)
+
+
+def test_a_fit_of_bremss_passes_a_jump(toy_rmf, tmp_path):
+    model = {"rmf": toy_rmf, "model": "bremss"}
+    counts = xsurvey.expected_counts([20, 0.1], exposure=toy.EXPOSURE, **model)
+    maps = xsurvey.map_spectra(toy.write_pha(tmp_path / "a.pha", {"COUNTS": counts}), tmp_path / "a.zarr", **model)
+    assert maps["bremss_kT"].item() == pytest.approx(20, rel=0.01)

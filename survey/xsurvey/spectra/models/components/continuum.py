@@ -105,4 +105,4 @@ class Bremsstrahlung(Additive):
     def kinks(self, tables: Curves) -> dict[int, Any]:
         log_kt, _, curves = thermal.bremsstrahlung()
         (jumps,) = np.nonzero(np.abs(np.diff(curves, axis=0)).max(axis=1) > MIN_JUMP_SLOPE * np.diff(log_kt))
-        return {0: log_kt[np.unique([0, *jumps, *(jumps + 1), len(log_kt) - 1])]}
+        return {0: jnp.asarray(log_kt[np.unique([0, *jumps, *(jumps + 1), len(log_kt) - 1])])}
