@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from astropy.io import fits
 from peer import ABUND, INSTRUMENTS, SHARED, load_oracle
-from saved_model_cases import CASES
+from saved_model_cases import CASES, Case
 
 PERSEUS = SHARED / "data/hitomi/ah100040040sxs_src_grp.pha.gz"
 TABLE = Path("rcs.mod")
@@ -121,5 +121,22 @@ def fit(name, rows):
     Path("sherpa.json").write_text(json.dumps(fits_))
 
 
+def plasmas(instrument, draws):
+    """Each form of each plasma at random usual values, as files and as counts. The last have no w."""
+    response, rng = (
+        oracle.Response(*(INSTRUMENTS[instrument][kind] for kind in ("rmf", "arf"))),
+        np.random.default_rng(3),
+    )
+    usual = {"kT": (1, 10), "Tmean": (1, 10), "Tsigma": (0.1, 4), "Redshift": (0, 0.2), "Velocity": (0, 600)}
+    forms = [start + family for family in ("apec", "gadem") for start in ("", "v", "vv", "b", "bv", "bvv")]
+    for form, removes_w in [*((form, False) for form in forms), ("bvvapec", True)]:
+        names = [name for name in oracle.definition(form)[1] if name not in ("nH", "switch")]
+        for draw in range(draws):
+            given = {name: round(rng.uniform(*usual.get(name, (0.2, 2))), 4) for name in names} | {"norm": 1}
+            model = XspecModel(Case("{}", [(form, given)], removes_w=removes_w))
+            Path(file := f"{instrument}-{form}{'_no_w' * removes_w}-{draw}.xcm").write_text(model.saved())
+            np.save(file, response.matrix @ model.photons(response.edges, {}))
+
+
 if __name__ == "__main__":
-    {"make": make, "fit": fit}[sys.argv[1]](*json.loads(sys.argv[2]))
+    {"make": make, "fit": fit, "plasmas": plasmas}[sys.argv[1]](*json.loads(sys.argv[2]))

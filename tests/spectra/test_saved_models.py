@@ -57,7 +57,8 @@ def test_a_file_gives_values_limits_ties_and_abundances(saved):
     assert model.abund == "lpgs"
     numbers = {name: xspec_numbers(model)[name] for name in free_names(model)}
     assert numbers == {
-        "kT": 6, "abundance": 18, "redshift": 4, "velocity": 21, "norm": 22, "S": 15, "Ar": 16, "Ca": 17, "line_norm": 5,
+        "kT": 6, "abundance": 18, "redshift": 4, "velocity": 21, "norm": 22, "line_norm": 5,
+        "S": 15, "Ar": 16, "Ca": 17,
     }  # fmt: skip
     assert dict(model.aliases) == {"Fe": "abundance", "line_redshift": "redshift"}
     assert (model["S"][1:4], model["kT"].high, model.constants["nh"]) == ((0, 3, 0.9), 68.447, 0.138)

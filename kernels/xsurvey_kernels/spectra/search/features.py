@@ -84,7 +84,9 @@ def _shift_starts(search: Search, shift: int, fits: Candidates) -> Candidates:
     least = 1e-6 * np.exp(fits.minima.coords[:, [structure.norm]])
     lit.minima.coords[:, amplitudes] = np.maximum(fits.minima.coords[:, amplitudes], least)
     rest = search.coarse_counts(fits.rows, fits.minima.coords, moving).total
-    alone = search.coarse_counts(fits.rows, lit.minima.coords, [term for term in structure.sources if term not in moving])
+    alone = search.coarse_counts(
+        fits.rows, lit.minima.coords, [term for term in structure.sources if term not in moving]
+    )
     own = (alone.total - (0 if alone.background is None else alone.background)).clip(0).astype(float)
     counts, step = np.asarray(search.batch.coarse.counts)[fits.rows], np.diff(space.log_energies[:2])[0]
     own *= np.maximum(MIN_LIGHT * counts.sum(axis=1) / (own.sum(axis=1) + 1e-30), 1)[:, None]
