@@ -64,7 +64,8 @@ def rows(bin_width):
         "mtable with a line": Case("mtable", ((1, 8), (0, 2), (0, 1), (0.9, 1.1), redshift), True, table="toy.mul"),
         "gsmooth index 1": Case("gsmooth", ((1e-3, 0.1), (1, 1)), line=line),
         "gsmooth index 0": Case("gsmooth", ((1e-3, 0.1), (0, 0)), line=line),
-        "gsmooth any index": Case("gsmooth", ((1e-3, 0.02), (-1, 1)), line=line),
+        # With a negative index, XSPEC spreads photons from far below the band into it.
+        "gsmooth index 0 to 1": Case("gsmooth", ((1e-3, 0.02), (0, 1)), line=line),
         "gsmooth of a power law": Case("gsmooth", ((0.01, 0.1), (0, 0)), line=(6.4, 0.1, 0)),
         "gain": Case("gain", ((0.995, 1.005), (-0.01, 0.01)), line=line),
     }
