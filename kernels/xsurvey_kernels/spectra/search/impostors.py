@@ -29,7 +29,7 @@ PHOTON_INDEX, PHOTON_INDEX_RANGE = 1.9, (-1.0, 3.5)
 COLUMN_STEP = 0.1  # 10^22 cm^-2, over which the optical depth's slope is taken
 CONTINUUM_BLOCKS = 64
 FIRST_STEPS, LATER_STEPS, LINE_STEPS, ALTERNATIONS = 4, 1, 3, 2
-LANES = 32
+LANES = 16
 
 
 class LineSearch(NamedTuple):
@@ -81,7 +81,7 @@ class _PowerLaw(NamedTuple):
             slopes = self.basis * (own / (own + others))[None]
             information = jnp.sum(slopes[:, None] * (self.basis * own[None])[None], axis=2) + jnp.eye(len(weights))
             score = jnp.sum(slopes * (counts - own - others)[None], axis=1)
-            change = jnp.linalg.solve(information, score)
+            change = _solved(information, score)
             weights += change / jnp.maximum(jnp.abs(change).max(), 1)
             return weights.at[1].set(1 - jnp.clip(1 - weights[1], *PHOTON_INDEX_RANGE))
 
@@ -203,6 +203,15 @@ def _mixture_rises(counts: Array, background: Array, fit: Array, nucleus: _Nucle
         return 2 * jnp.sum(rival - fit - counts * jnp.log(rival / fit)) - fall
 
     return jax.vmap(rise)(jnp.array(PLASMA_SHARES))
+
+
+def _solved(matrix: Float[Array, "n n"], vector: Float[Array, " n"]) -> Float[Array, " n"]:
+    """By Gauss-Jordan elimination, since LAPACK's overhead would exceed all the rest for so small a matrix."""
+    rows = list(jnp.column_stack([matrix, vector]))
+    for n in range(len(rows)):
+        pivot = rows[n] / rows[n][n]
+        rows = [pivot if m == n else row - row[n] * pivot for m, row in enumerate(rows)]
+    return jnp.stack([row[-1] for row in rows])
 
 
 def _window(values: Float[Array, " bin"], first_bin: Array, size: int) -> Float[Array, " window"]:

@@ -59,18 +59,18 @@ def _residuals(
     coords: Float[Array, "pass lane n"],
     systematic: Float[Array, ""] | None,
 ) -> tuple[Array, Array | None]:
-    def one_pass(rows: Array, coords: Array) -> tuple[Array, Array | None]:
+    def one_pass(rows: Array, coords: Array) -> tuple[Array, Array | None, Array | None]:
         spectra = jax.tree.map(lambda array: array[rows], data)
-        expected = objective.expected_counts(spectra, coords)
-        terms = [expected.total]
+        expected, weights, noise = objective.expected_counts(spectra, coords), (rows >= 0).astype(float), None
         if expected.measured is not None and expected.background is not None:
-            terms.append(expected.background / jnp.sqrt(expected.measured + MIN_COUNTS))
-        is_real = (rows >= 0) & jnp.isfinite(coords).all(axis=1)
-        sums = [sum(jnp.where(is_real[:, None], term, 0)) for term in (spectra.counts, *terms)]
-        sums += [jnp.zeros_like(sums[0])] * (len(ChannelSums._fields) - len(sums))
-        if systematic is None:
-            return jnp.stack(sums), None
-        return jnp.stack(sums), goodness_within(spectra.counts, expected.total, systematic)
+            noise = _weighted_sum(weights, expected.background / jnp.sqrt(expected.measured + MIN_COUNTS))
+        goodness = None if systematic is None else goodness_within(spectra.counts, expected.total, systematic)
+        return _weighted_sum(weights, expected.total), noise, goodness
 
-    sums, goodness = map_passes(one_pass, rows, coords)
-    return sums.sum(axis=0), goodness
+    expected, noise, goodness = map_passes(one_pass, rows, coords)
+    counts = _weighted_sum(jnp.zeros(len(data.counts)).at[rows].add((rows >= 0).astype(float)), data.counts)
+    return jnp.stack([counts, expected.sum(axis=0), 0 * counts if noise is None else noise.sum(axis=0)]), goodness
+
+
+def _weighted_sum(weights: Float[Array, " spectrum"], values: Float[Array, "spectrum channel"]) -> Array:
+    return jnp.matmul(weights, values, precision="highest")

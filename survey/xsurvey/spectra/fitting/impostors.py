@@ -11,13 +11,14 @@ from xsurvey.spectra.instrument.grid import LogGrid
 from xsurvey_kernels.spectra.models.parameters import REDSHIFT, Role
 from xsurvey_kernels.spectra.search.batch import CELLS_PER_BIN
 from xsurvey_kernels.spectra.search.impostors import NEUTRAL_IRON_KEV, LineSearch, impostor_rises
-from xsurvey_kernels.spectra.search.space import Search
+from xsurvey_kernels.spectra.search.space import Candidates, Search
 
 # Rises in cstat from the fit to a nucleus, and to one with a plasma, below which the fit is flagged. Where Fe XXV is
 # resolved, a true plasma wins by a wide margin; in a CCD's spectrum it is one line, and a margin would flag many.
 RESOLVED_DELTA_CSTAT, BLURRED_DELTA_CSTAT = (4.0, 2.0), (1.0, -4.0)
 RESOLVING_SIGMA = 0.01  # keV, of the instrument
 SETTLED_DELTA_CSTAT = -12.0  # where the redshift is known, so that the plasma's lines are not a choice
+BRIGHT_SIGNAL_TO_NOISE, GOOD_FIT_SIGMAS = 300.0, 3.0
 
 LINE_SIGMAS = (0.003, 0.012, 0.036, 0.11)  # keV
 # In the fitted plasma's rest frame, keV: where the line's centre may lie, and the window that holds its wings too.
@@ -26,10 +27,19 @@ CENTRES_PER_SIGMA = 1.5
 SETTLED_SHIFT = 0.003  # in ln(1 + z), between a nucleus's line and its host
 
 
+def fits_with_impostor(instrument: LoadedInstrument, search: Search, best: Candidates) -> np.ndarray:
+    """A bright spectrum that fits well is spared the test: `goodness` would have shown an impostor there."""
+    source = np.asarray(search.batch.gridded.counts).sum(axis=1)[best.rows]
+    signal_to_noise = source / np.sqrt(np.asarray(search.batch.total)[best.rows])
+    is_suspect = ~((signal_to_noise > BRIGHT_SIGNAL_TO_NOISE) & (best.minima.goodness < GOOD_FIT_SIGMAS))
+    is_suspect[is_suspect] = has_impostor(instrument, search, best.rows[is_suspect], best.minima.coords[is_suspect])
+    return is_suspect
+
+
 def has_impostor(instrument: LoadedInstrument, search: Search, rows: np.ndarray, coords: np.ndarray) -> np.ndarray:
     """For the fits at `coords` of the spectra in `rows`."""
     space, structure = search.space, search.parameter_map
-    if not len(structure.plasmas):
+    if not len(structure.plasmas) or not len(rows):
         return np.zeros(len(rows), bool)
     low, high = space.bounds[:, structure.plasmas[0, REDSHIFT]].tolist()
     known = low if low == high else space.expected_shift

@@ -10,12 +10,10 @@ from xsurvey.errors import warn
 from xsurvey.spectra.fitting.pooling import ResidualPool, Sums
 
 MODEL_ACCURACY = 0.003  # a share that is always allowed: the model follows XSPEC's to about a third of it
-# A fit follows its spectrum's noise, which leaves a bias that does not average out. In counts for each spectrum, it is
-# below the first of these times the noise of that spectrum's counts in the range, and below the second.
-BIAS_SIGMAS, MAX_BIAS_COUNTS = 0.3, 1.0
 MISFIT_SIGMAS = 5.5  # chance gives that in under one map in a thousand
 NAMING_SIGMAS = 3.0  # enough to name a range once the scatter of all has rejected the model
 MIN_GAUSSIAN_COUNTS = 25.0
+MIN_COUNTS = 1e-9  # keeps logarithms finite
 WIDTH_RATIO = 1.3  # from one width of range to the next
 MAX_MISFITS, MAX_IN_WARNING = 5, 3
 
@@ -55,7 +53,7 @@ def find_misfits(pool: ResidualPool, systematic: float) -> list[Misfit]:
     sums, edges, share = pool.total(), pool.grid.edges, systematic + MODEL_ACCURACY
     if not len(cells := np.flatnonzero(sums.expected > 0)):
         return []
-    sums = Sums(*(values[cells] for values in sums[:-1]), sums.spectra)
+    sums = Sums(*(values[cells] for values in sums[:3]), *sums[3:])
     ranges = _Ranges.all_of(len(cells))
     sigmas, mended = ranges.sigmas(sums, share), sums.expected.copy()
     least = NAMING_SIGMAS if _scatter(sums, share) > MISFIT_SIGMAS else MISFIT_SIGMAS
@@ -68,7 +66,7 @@ def find_misfits(pool: ResidualPool, systematic: float) -> list[Misfit]:
         counts, (first, last) = sums.counts[inside].sum(), cells[inside][[0, -1]]
         excess = counts / sums.expected[inside].sum() - 1
         misfits.append(Misfit(*(float(f"{x:.5g}") for x in (edges[first], edges[last + 1], excess, abs(sigmas[best])))))
-        mended[inside] *= counts / mended[inside].sum()
+        mended[inside] *= max(counts, MIN_COUNTS) / mended[inside].sum()
     return misfits
 
 
@@ -89,10 +87,9 @@ class _Ranges(NamedTuple):
     def sigmas(self, sums: Sums, share: float) -> np.ndarray:
         """The signed root of the Poisson deviance, from the nearest that the model may lie to the data."""
         counts, expected = self.summed(sums.counts), self.summed(sums.expected)
-        bias = np.minimum(BIAS_SIGMAS * np.sqrt(expected * sums.spectra), MAX_BIAS_COUNTS * sums.spectra)
-        allowed = share * expected + bias
-        nearest = np.maximum(np.clip(counts, expected - allowed, expected + allowed), 1e-3)
-        deviance = 2 * (nearest - counts + counts * np.log(np.maximum(counts, 1e-30) / nearest))
+        allowed = share * expected + sums.bias * np.sqrt(expected / sums.expected.sum())
+        nearest = np.maximum(np.clip(counts, expected - allowed, expected + allowed), MIN_COUNTS)
+        deviance = 2 * (nearest - counts + counts * np.log(np.maximum(counts, MIN_COUNTS) / nearest))
         poisson_share = nearest / (nearest + self.summed(sums.background_noise**2))
         return np.sign(counts - expected) * np.sqrt(np.maximum(deviance, 0) * poisson_share)
 

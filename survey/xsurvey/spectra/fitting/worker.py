@@ -12,7 +12,7 @@ from xsurvey.spectra.fitting import summary
 from xsurvey.spectra.fitting.config import FitConfig
 from xsurvey.spectra.fitting.estimate_check import check_estimates
 from xsurvey.spectra.fitting.estimates import summarise_estimates
-from xsurvey.spectra.fitting.impostors import has_impostor
+from xsurvey.spectra.fitting.impostors import fits_with_impostor
 from xsurvey.spectra.fitting.loading import Metadata, ReadRequest, batches, by_instrument
 from xsurvey.spectra.fitting.plan import BATCH, Partition
 from xsurvey.spectra.fitting.pooling import ResidualPool
@@ -25,8 +25,8 @@ from xsurvey_kernels.spectra.likelihood.dataset import Dataset
 from xsurvey_kernels.spectra.models.coordinates import to_coordinates
 from xsurvey_kernels.spectra.models.parameters import NAMES
 from xsurvey_kernels.spectra.search.residuals import channel_sums
-from xsurvey_kernels.spectra.search.solution import solve
-from xsurvey_kernels.spectra.search.space import Search
+from xsurvey_kernels.spectra.search.solution import Solution, solve
+from xsurvey_kernels.spectra.search.space import Candidates, Search
 
 BYTES_PER_CHANNEL = 80  # that each parameter of one spectrum takes on the device, with a margin of two
 
@@ -106,16 +106,26 @@ def _fitted(
         guesses = {f"{name}_guess": column for name, column in zip(NAMES, values.T, strict=True)}
     odds = guess.component_odds(instrument.scan_grid, gridded)[rows] if config.tests_plasmas else None
     solution = solve(search, rows, start, odds=odds, test_extras=config.tests_nucleus)
-    minima = solution.best.minima
+    return _judged(config, instrument, search, solution=solution, pool=pool) | guesses
+
+
+def _judged(
+    config: FitConfig, instrument: LoadedInstrument, search: Search, *, solution: Solution, pool: ResidualPool | None
+) -> Columns:
+    """The summary of the fits, with the tests that ask whether their model is the right one."""
+    rows, minima = solution.best
     if pool or config.systematic:
         sums, goodness = channel_sums(search, rows, minima.coords, config.systematic)
-        if pool:
-            pool.add_channels(instrument.channels.bins[instrument.chosen], sums, len(rows))
         if goodness is not None:
-            solution = solution._replace(best=solution.best._replace(minima=minima._replace(goodness=goodness)))
+            solution = solution._replace(best=Candidates(rows, minima._replace(goodness=goodness)))
     found = summary.summarise_fits(config, search, solution, instrument.velocity_floor)
-    found["status"] += Status.IMPOSTOR * has_impostor(instrument, search, rows, minima.coords)
-    return found | guesses
+    found["status"] |= Status.IMPOSTOR.value * fits_with_impostor(instrument, search, Candidates(rows, minima))
+    if pool:
+        is_pinned = (minima.free & (minima.coords[:, None] == search.space.bounds).any(axis=1)).any(axis=1)
+        is_loose = is_pinned | (found["status"] & (Status.UNCONSTRAINED | Status.AMBIGUOUS_REDSHIFT) > 0)
+        totals = np.asarray(search.batch.total)[rows]
+        pool.add_channels(instrument.channels.bins[instrument.chosen], sums, totals=totals, is_loose=is_loose)
+    return found
 
 
 def _estimated(config: FitConfig, instrument: LoadedInstrument, search: Search, rows: np.ndarray) -> Columns:
