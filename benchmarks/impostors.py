@@ -17,7 +17,7 @@ from common import start_peer, wait
 import xsurvey
 from xsurvey import Status
 from xsurvey.spectra.fitting import worker
-from xsurvey.spectra.fitting.misfits import Misfit
+from xsurvey.spectra.fitting.misfits import misfits_of
 
 EXPOSURES = {"hitomi": (300, 3e3, 3e4, 1e6), "xifu": (1, 10, 1e3), "asca": (300, 1e3, 3e3, 1e5)}
 CHECKS = ("channel_sums", "fits_with_impostor", "check_estimates")
@@ -79,8 +79,8 @@ def pooled(folder, instrument, models, rng):
     cases = {"all plasmas": (rates, 1e10 / rates.sum()), "one plasma": (rates[:1], 1e10 / rates[0].sum())}
     cases |= {f"1,024 of {n} counts": (np.tile(rates[0], (1024, 1)), n / rates[0].sum()) for n in (100, 2500)}
     for label, (each, exposure) in cases.items():
-        misfits = mapped(folder, instrument, rng.poisson(each * exposure), exposure).attrs["misfits"]
-        print(f"{instrument}, {label}: {len(misfits)} misfits", *(Misfit(**misfit) for misfit in misfits))
+        misfits = misfits_of(mapped(folder, instrument, rng.poisson(each * exposure), exposure).attrs["misfits"])
+        print(f"{instrument}, {label}: {len(misfits)} misfits", *misfits)
 
 
 def cost(folder, instrument, models, rng):
@@ -121,7 +121,7 @@ def real(python, folder):
             f"Galactic Centre, nh {nh}: {np.sum(status == 0)} of {len(status)} unflagged;",
             f"{np.sum(status == Status.IMPOSTOR)} flagged only as impostors",
         )
-        print(*(f"  {Misfit(**misfit)}" for misfit in maps.attrs["misfits"]), sep="\n")
+        print(*(f"  {misfit}" for misfit in misfits_of(maps.attrs["misfits"])), sep="\n")
 
 
 def main():

@@ -8,7 +8,7 @@ import xsurvey
 from xsurvey import Status
 from xsurvey.cli.main import app
 from xsurvey.spectra.band import Band
-from xsurvey.spectra.fitting.misfits import Misfit, find_misfits
+from xsurvey.spectra.fitting.misfits import find_misfits, misfits_of
 from xsurvey.spectra.fitting.pooling import ResidualPool
 
 ENERGY = (toy.EDGES[1:] + toy.EDGES[:-1]) / 2
@@ -94,18 +94,18 @@ def test_a_map_names_a_fault_that_no_spectrum_shows(toy_rmf, fold, tmp_path, cap
     with pytest.warns(xsurvey.XsurveyWarning, match=r"300 spectra reject the model.* keV: the data lie \d+% below"):
         maps = xsurvey.map_spectra(spectra, store, rmf=toy_rmf, nh=toy.NH, workers=1)
     assert share(maps, Status.POOR_FIT) == 0
-    (misfit,) = maps.attrs["misfits"]
-    np.testing.assert_allclose([misfit["low"], misfit["high"], misfit["excess"]], [4.97, 5.03, -0.2], atol=0.025)
+    (misfit,) = misfits_of(maps.attrs["misfits"])
+    np.testing.assert_allclose(misfit[:3], [4.97, 5.03, -0.2], atol=0.025)
 
     words = ["spectra", "map", spectra, "--rmf", toy_rmf, "--nh", toy.NH, "--workers", 1, "-o", store]
     assert not app(list(map(str, words)), standalone_mode=False)
-    assert str(Misfit(**misfit)) in capsys.readouterr().out
+    assert str(misfit) in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("counts", [40, 3000, 1e8])
 def test_a_true_model_is_not_rejected(fit, fold, tmp_path, counts):
     spectra = toy.write_pha(tmp_path / "true.pha", {"COUNTS": drawn(scaled(fold(toy.PLASMA), counts), 250)})
-    assert fit(spectra).attrs["misfits"] == []
+    assert misfits_of(fit(spectra).attrs["misfits"]) == []
 
 
 def test_the_noise_of_a_shared_background_is_no_misfit(fit, fold, tmp_path):
@@ -113,7 +113,7 @@ def test_the_noise_of_a_shared_background_is_no_misfit(fit, fold, tmp_path):
     background = toy.write_pha(tmp_path / "background.pha", {"COUNTS": np.random.default_rng(1).poisson(level)})
     spectra = toy.write_pha(tmp_path / "on.pha", {"COUNTS": drawn(scaled(fold(toy.PLASMA), 5000) + level, 250)})
     maps = fit(spectra, background=background)
-    assert maps.attrs["misfits"] == []
+    assert misfits_of(maps.attrs["misfits"]) == []
     assert share(maps, Status.IMPOSTOR) == 0
 
 

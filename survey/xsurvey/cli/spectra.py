@@ -33,16 +33,16 @@ def map_command(
 
 def show_summary(store: Path, summary: dict[str, Any]) -> None:
     from xsurvey.spectra.band import Band
-    from xsurvey.spectra.fitting.misfits import Misfit
+    from xsurvey.spectra.fitting.misfits import misfits_of
 
     band = Band.of_record(summary)
     print(f"{store}: {summary['trustworthy']:,} of {summary['spectra']:,} fits in {band} keV have status 0")
     for name, count in summary["flagged"].items():
         if count:
             print(f"  {name}: {count:,}")
-    if misfits := summary.get("misfits"):
+    if "misfits" in summary and (misfits := misfits_of(summary["misfits"])):
         print("Summed over all the spectra, the model fails at")
-        for misfit in (Misfit(**record) for record in misfits):
+        for misfit in misfits:
             print(f"  {misfit} ({misfit.sigmas:,.0f} sigma)")
     if "shape" in summary:
         height, width = summary["shape"]

@@ -120,7 +120,7 @@ def maps_job(inputs: PathArgument | Sequence[PathArgument], output: PathArgument
         pool = ResidualPool(config.band)
         for result in results:
             pool.add_record(result["pool"])
-        summary["misfits"] = judge_pool(pool, config.systematic)
+        summary["misfits"] = workspace.attributes["misfits"] = judge_pool(pool, config.systematic)
         if mapper:
             summary |= yield from mapper.painted()
         workspace.attributes["map_shape"] = summary.get("shape") or tuple(plan.sizes.values())

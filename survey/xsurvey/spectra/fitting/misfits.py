@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,12 +34,16 @@ class Misfit(NamedTuple):
         return f"{self.low:.{digits}f}-{self.high:.{digits}f} keV: the data {size} the model"
 
 
-def judge_pool(pool: ResidualPool, systematic: float) -> list[dict[str, Any]]:
-    """Warns if the pooled spectra reject the model. Returns the misfits as a store keeps them."""
+def judge_pool(pool: ResidualPool, systematic: float) -> dict[str, list[float]]:
+    """Warns if the pooled spectra reject the model. Returns the misfits as a store keeps them: a list for each field."""
     misfits = find_misfits(pool, systematic)
     if misfits:
         warn(_warning(misfits, int(pool.total().spectra[0])))
-    return [misfit._asdict() for misfit in misfits]
+    return {name: [getattr(misfit, name) for misfit in misfits] for name in Misfit._fields}
+
+
+def misfits_of(record: dict[str, list[float]]) -> list[Misfit]:
+    return [Misfit(*row) for row in zip(*(record[name] for name in Misfit._fields), strict=True)]
 
 
 def _warning(misfits: Sequence[Misfit], spectra: int) -> str:
