@@ -35,7 +35,7 @@ def status_of(instrument, counts, exposure, **options):
 
 def mapped(folder, instrument, counts, exposure, **options):
     cube = xr.DataArray(counts[None], dims=("y", "x", "channel"), attrs={"exposure": exposure})
-    cube.chunk(x=256).to_dataset(name="counts").to_zarr(folder / "cube.zarr", mode="w")
+    cube.chunk(x=256).to_dataset(name="counts").to_zarr(folder / "cube.zarr", mode="w", consolidated=False)
     options |= settings(instrument)
     return xsurvey.map_spectra(folder / "cube.zarr", folder / "maps.zarr", overwrite=True, workers=1, **options)
 

@@ -24,6 +24,7 @@ LINE_SIGMAS = (0.003, 0.012, 0.036, 0.11)  # keV
 # In the fitted plasma's rest frame, keV: where the line's centre may lie, and the window that holds its wings too.
 LINE_CENTRES, LINE_WINDOW = (6.2, 7.05), (5.95, 7.35)
 CENTRES_PER_SIGMA = 1.5
+MAX_SIGMAS = 7.0  # of a profile; farther wings would be denormal in float32
 SETTLED_SHIFT = 0.003  # in ln(1 + z), between a nucleus's line and its host
 
 
@@ -59,13 +60,14 @@ def _line_search(grid: LogGrid, blur: float, shifts: tuple[float, float]) -> Lin
     """`blur` is the instrument's sigma in ln E."""
     step, (start, stop) = CELLS_PER_BIN * grid.step, np.log(LINE_WINDOW)
     cells = (np.arange(math.ceil((stop - start) / step) * CELLS_PER_BIN) - (CELLS_PER_BIN - 1) / 2) * grid.step
-    profiles, centres = [], []
+    (lowest, highest), profiles, centres = np.log(LINE_CENTRES) - start, [], []
     for intrinsic in np.divide(LINE_SIGMAS, NEUTRAL_IRON_KEV):
         # The spacing takes no account of the blur, so that similar responses share a compiled kernel.
-        centres.append(np.arange(*np.log(LINE_CENTRES) - start, math.hypot(intrinsic, grid.step) / CENTRES_PER_SIGMA))
+        centres.append(np.arange(lowest, highest, math.hypot(intrinsic, grid.step) / CENTRES_PER_SIGMA))
         sigma = math.hypot(intrinsic, blur, grid.step / math.sqrt(12))
-        in_cells = np.exp(-0.5 * np.minimum(((cells[:, None] - centres[-1]) / sigma) ** 2, 50)) - math.exp(-25)
-        shapes = in_cells.reshape(-1, CELLS_PER_BIN, len(centres[-1])).sum(axis=1).clip(0)
+        distances = np.abs(cells[:, None] - centres[-1]) / sigma
+        in_cells = np.where(distances < MAX_SIGMAS, np.exp(-0.5 * distances**2), 0)
+        shapes = in_cells.reshape(-1, CELLS_PER_BIN, len(centres[-1])).sum(axis=1)
         profiles.append(shapes * shapes.sum(axis=0) / np.square(shapes).sum(axis=0))
     bins = np.log(grid.centres).reshape(-1, CELLS_PER_BIN).mean(axis=1)
     lines = LineSearch._make((tuple(profiles), tuple(centres), start, bins, np.array(shifts)))

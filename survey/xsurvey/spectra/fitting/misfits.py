@@ -57,7 +57,7 @@ def find_misfits(pool: ResidualPool, systematic: float) -> list[Misfit]:
     sums, edges, share = pool.total(), pool.grid.edges, systematic + MODEL_ACCURACY
     if not len(cells := np.flatnonzero(sums.expected > 0)):
         return []
-    sums = Sums(*(values[cells] for values in sums[:3]), *sums[3:])
+    sums = Sums._make([*(values[cells] for values in sums[:3]), *sums[3:]])
     ranges = _Ranges.all_of(len(cells))
     sigmas, mended = ranges.sigmas(sums, share), sums.expected.copy()
     least = NAMING_SIGMAS if _scatter(sums, share) > MISFIT_SIGMAS else MISFIT_SIGMAS
