@@ -87,5 +87,6 @@ def test_a_quick_look_keeps_to_frozen_values_and_ranges(fit, counts, tmp_path):
         7,
         7,
     ]
-    assert maps["status"] & (Status.AT_BOUND | Status.POOR_FIT) == Status.AT_BOUND
+    assert Status.AT_BOUND | Status.POOR_FIT in Status(maps["status"].item())  # the plasma is at 4 keV
+    assert fit(spectrum, fit=False, freeze={"redshift": 0.03, "velocity": 200})["status"].item() == 0
     assert fit(spectrum, fit=False, freeze={"redshift": 0.3}, free="Fe")["status"].item() & Status.POOR_FIT
