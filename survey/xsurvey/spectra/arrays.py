@@ -20,6 +20,7 @@ from xsurvey.spectra.fitting.loading import ReadRequest, read_block
 from xsurvey.spectra.fitting.plan import BATCH
 from xsurvey.spectra.fitting.variables import KIND, map_variables
 from xsurvey.spectra.fitting.worker import fit_block
+from xsurvey.spectra.instrument.missions import mission_of
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.options import FitOptions
 from xsurvey.store.keywords import unit_factor
@@ -54,6 +55,7 @@ def fit_spectra(
     with collected_warnings() as warnings, flags_as_keywords(FitOptions):
         responses, backgrounds = Responses(options["rmf"], options["arf"]), Backgrounds.checked(options)
         source = _one_spectrum_like(array, dim, exposure is not None, responses)
+        backgrounds = backgrounds.for_mission(mission_of(source.stack.labels))
         config = FitConfig.checked(options, [source], responses, backgrounds)
         attributes = config.record(options) | {"responses": responses.record(), "versions": software_versions()}
         attributes["backgrounds"] = backgrounds.record([source.stack.background], config.band)

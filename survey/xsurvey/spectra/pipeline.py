@@ -23,6 +23,7 @@ from xsurvey.spectra.fitting.misfits import judge_pool
 from xsurvey.spectra.fitting.plan import checked_total, plan_chunks
 from xsurvey.spectra.fitting.pooling import ResidualPool
 from xsurvey.spectra.fitting.variables import FLAGS, KIND, ORIGIN, map_variables
+from xsurvey.spectra.instrument.missions import mission_of
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.ogip import headers
 from xsurvey.spectra.options import MapKeywords, MapOptions
@@ -87,6 +88,9 @@ def maps_job(inputs: PathArgument | Sequence[PathArgument], output: PathArgument
             files, sky, responses, options["exposure"], workspace.scratch, options["z0"] is not None, backgrounds
         )
         checked_total(sources)
+        backgrounds = backgrounds.for_mission(
+            observation.mission if observation else mission_of(sources[0].stack.labels)
+        )
         config = FitConfig.checked(options, sources, responses, backgrounds)
         named, mapper = [one.stack.background for one in sources], None
         if observation:

@@ -49,12 +49,12 @@ def prepare(exact: Objective, start: Float[Array, " n"], rebinning: Rebinning, d
         coarse = coarse._replace(area=data.area[:, rebinning.coarse_cells])
         gridded = gridded._replace(area=area * data.area[:, rebinning.grid_cells])
     if data.background is not None:
-        background_counts = to_grid(data.background.expected)
-        level = _binned(background_counts)
         if exact.background:  # whose level is a factor on its rates
             rates = exact.background.rates(start[None])[:, 0] + MIN_RATE
             background_counts = to_grid(data.background.level * rates)
             level = _binned(background_counts) / (_binned(to_grid(rates)) + MIN_RATE)
+        else:
+            level = _binned(background_counts := to_grid(data.background.expected))
         coarse = coarse._replace(background=_coarse_background(rebinning, data.background, level))
         gridded = gridded._replace(counts=gridded.counts * _source_share(gridded, background_counts))
     return Batch(data._replace(counts=counts, exposure=exposure), coarse, gridded, counts.sum(axis=1), valid, whole)

@@ -14,6 +14,7 @@ from xsurvey.spectra.band import Band
 from xsurvey.spectra.data.measured import BackgroundSpectrum, read_measured
 from xsurvey.spectra.data.stack import Stack
 from xsurvey.spectra.data.template import TEMPLATE_UNIT, check_template
+from xsurvey.spectra.instrument.missions import Mission
 from xsurvey.spectra.options import FitOptions
 from xsurvey.store.provenance import InputFile
 
@@ -25,6 +26,8 @@ class Backgrounds:
     spectrum: BackgroundSpectrum | None = None
     template: InputFile | None = None
     has_model: bool = False  # which is a part of the fit's
+    is_diagonal: bool | None = None  # so that the RMF does not spread the model
+    model_pixels: int | None = None  # that the model describes, by its mission's convention
     area: float | None = None  # arcmin^2 from which `spectrum` was taken, or which the model describes
     source_area: float | None = None  # arcmin^2 of each spectrum or pixel of the inputs
     ignore: bool = False
@@ -54,6 +57,7 @@ class Backgrounds:
             spectrum=None if spectrum is None else _spectrum_at(spectrum),
             template=None if template is None else InputFile.at(template),
             has_model=has_model,
+            is_diagonal=options["diagonal_background"],
             area=area,
             source_area=source_area,
             ignore=ignore,
@@ -67,6 +71,8 @@ class Backgrounds:
             spectrum=BackgroundSpectrum(files[0], settings.get("background_row")) if kind == "spectrum" else None,
             template=files[0] if kind == "template" else None,
             has_model=kind == "model",
+            is_diagonal=settings.get("diagonal_background"),
+            model_pixels=settings.get("background_pixels"),
             area=settings.get("background_area"),
             source_area=settings.get("source_area"),
             ignore=settings["ignore_background"] or not (files or kind == "model"),
@@ -76,6 +82,12 @@ class Backgrounds:
     @property
     def follows_headers(self) -> bool:
         return not (self.spectrum or self.template or self.has_model or self.ignore)
+
+    def for_mission(self, mission: Mission) -> "Backgrounds":
+        """With its conventions for a background's model, where the user has not chosen."""
+        if not (self.has_model and (pixels := mission.background_model_pixels)):
+            return self
+        return replace(self, is_diagonal=self.is_diagonal is not False, model_pixels=None if self.area else pixels)
 
     def in_place_of(self, named: Path | None) -> Path | None:
         """Of the one in a header."""
@@ -112,6 +124,8 @@ class Backgrounds:
             "background": "model" if self.has_model else "template" if self.template else self.spectrum and "spectrum",
             "template_unit": self.template and TEMPLATE_UNIT,
             "background_row": self.spectrum and self.spectrum.row,
+            "diagonal_background": self.is_diagonal,
+            "background_pixels": self.model_pixels,
         }
 
     def record(self, named: Iterable[Path | None], band: Band) -> list[dict[str, str]]:

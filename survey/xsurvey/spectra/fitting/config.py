@@ -10,7 +10,6 @@ from xsurvey.options import declared
 from xsurvey.spectra.band import Band, report_flaws
 from xsurvey.spectra.data.background import Backgrounds
 from xsurvey.spectra.data.inputs import InputSpectra
-from xsurvey.spectra.instrument.missions import mission_of
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.models.building import fit_model
 from xsurvey.spectra.models.components.apec import Plasma
@@ -32,7 +31,6 @@ class FitConfig:
     fit: bool = True  # or else the network's estimates stand
     z0: float | None = None
     systematic: float = 0.0  # the share of the model that `goodness` allows it to miss by
-    is_background_diagonal: bool = False  # a background's model is then not spread by the RMF
     # Whether a likelihood-ratio test decides, spectrum by spectrum, on each further plasma and on the nucleus.
     tests_plasmas: bool = False
     tests_nucleus: bool = False
@@ -47,8 +45,6 @@ class FitConfig:
         band = network.band or _default_band(responses) if options["band"] is None else Band.checked(options["band"])
         band = band if options["ignore"] is None else band.without(options["ignore"])
         model = _model_for(options, responses, band)
-        if (is_diagonal := options["diagonal_background"]) is None:
-            is_diagonal = backgrounds.has_model and bool(mission_of(sources[0].stack.labels).background_model_pixels)
         model.check_band(band)
         for channels in responses.channels.values():
             network.check(channels, band, model)
@@ -61,7 +57,7 @@ class FitConfig:
         return cls(
             band, model, network, backgrounds, errors=str(options["errors"]).lower(), fit=options["fit"],
             z0=options["z0"], systematic=options["systematic"], tests_plasmas=plasma_choice(options) == "auto",
-            tests_nucleus=nucleus_choice(options) == "auto", is_background_diagonal=is_diagonal,
+            tests_nucleus=nucleus_choice(options) == "auto",
         )  # fmt: skip
 
     def record(self, options: FitOptions) -> dict[str, Any]:
@@ -74,7 +70,7 @@ class FitConfig:
         plasmas = plasma_choice(options)
         settings |= {"components": plasmas if self.tests_plasmas else int(plasmas), "nucleus": nucleus_choice(options)}
         settings |= {"z0": self.z0, "errors": self.errors, **self.band.record(), **self.backgrounds.choices()}
-        settings["diagonal_background"], model = self.is_background_diagonal, self.model
+        model = self.model
         return {
             "settings": model.settings() | settings,
             "model_spec": model.record(),

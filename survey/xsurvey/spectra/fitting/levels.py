@@ -12,7 +12,7 @@ from xsurvey.spectra.data.stack import Sliceable
 from xsurvey.spectra.data.template import template_rates
 from xsurvey.spectra.fitting.config import FitConfig
 from xsurvey.spectra.instrument.channels import Channels
-from xsurvey.spectra.instrument.missions import CALORIMETER_BACK_SCALE, OTHER, mission_of
+from xsurvey.spectra.instrument.missions import CALORIMETER_BACK_SCALE, OTHER, RESOLVE, mission_of
 
 
 @dataclass(frozen=True)
@@ -59,16 +59,15 @@ class BackgroundScaling:
 
     def _share_of_model(self) -> np.ndarray | float:
         """Each spectrum's area over that which the background's model describes."""
-        stack = self.source.stack
-        mission = mission_of(stack.labels)
-        if described := self.config.backgrounds.area:
-            return self._sky_area(is_needed=True) / described
-        if mission.background_model_pixels:
-            pixel = CALORIMETER_BACK_SCALE * float(mission.back_scale_arcmin2 or 0)
-            by_pixels = None if stack.back_scale is None else self._part(stack.back_scale)
-            area = None if by_pixels is None or self.config.backgrounds.source_area else mission.sky_area(by_pixels)
-            return (self._sky_area(is_needed=True) if area is None else area) / pixel / mission.background_model_pixels
-        if stack.sky_area is not None or stack.is_cube or self.config.backgrounds.source_area:
+        stack, choices = self.source.stack, self.config.backgrounds
+        if choices.area:
+            return self._sky_area(is_needed=True) / choices.area
+        if choices.model_pixels:  # which BACKSCAL counts exactly, where it is known
+            back_scale = None if choices.source_area else self._part(stack.back_scale)
+            area = None if back_scale is None else RESOLVE.sky_area(back_scale)
+            described = RESOLVE.sky_area(np.array(choices.model_pixels * CALORIMETER_BACK_SCALE))
+            return (self._sky_area(is_needed=True) if area is None else area) / described
+        if stack.sky_area is not None or stack.is_cube or stack.throughput or choices.source_area:
             raise XsurveyError("--background-model: give the arcmin^2 that it describes with --background-area")
         return 1.0
 

@@ -72,7 +72,7 @@ def by_instrument(
         groups[key] += [(request, area) for request in members]
     for key, group in groups.items():
         with _loading:
-            instrument = _loaded(key, config.model, config.z0, config.is_background_diagonal)
+            instrument = _loaded(key, config.model, config.z0, bool(config.backgrounds.is_diagonal))
         instrument.channels.checked_in(config.band)
         yield instrument, (_with_areas(config, instrument, *member) for member in group)
 

@@ -1,4 +1,4 @@
-"""Model expressions as XSPEC writes them, such as TBabs*(bapec + powerlaw)."""
+"""Model expressions as XSPEC writes them, such as TBabs*(bapec + powerlaw). Importing a component registers it."""
 
 import ast
 import itertools
@@ -12,7 +12,7 @@ from xsurvey.spectra.atomic.transitions import Transition
 from xsurvey.spectra.models.component import COMPONENTS
 from xsurvey.spectra.models.component import Additive as Additive
 from xsurvey.spectra.models.component import Multiplicative as Multiplicative
-from xsurvey.spectra.models.components import absorption, apec, continuum, lines  # noqa: F401  (which registers them)
+from xsurvey.spectra.models.components import absorption, apec, continuum, convolution, lines, tables  # noqa: F401
 from xsurvey.store.provenance import InputFile
 from xsurvey_kernels.spectra.models.parameter_map import Group, Node, Term, is_additive
 

@@ -52,10 +52,7 @@ def stored_config(attributes: dict[str, Any]) -> FitConfig:
     settings = attributes["settings"]
     model = ModelSpec.of_record(attributes["model_spec"]) if "model_spec" in attributes else _preset_of(settings)
     backgrounds = Backgrounds.of_record(settings, attributes.get("backgrounds", []))
-    is_diagonal = settings.get("diagonal_background", False)
-    return FitConfig(
-        Band.of_record(settings), model, NetworkFile.at(None), backgrounds, is_background_diagonal=is_diagonal
-    )
+    return FitConfig(Band.of_record(settings), model, NetworkFile.at(None), backgrounds)
 
 
 def _preset_of(settings: dict[str, Any]) -> ModelSpec:

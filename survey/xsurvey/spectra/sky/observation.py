@@ -108,10 +108,14 @@ class Observation:
                 readers.append(DetectorReader(file, finder, usable, bins, area))
         return readers, in_band & ~usable
 
+    @property
+    def mission(self) -> Mission:
+        return self.events[0].mission if self.events else mission_of(self.cube.labels) if self.cube else OTHER
+
     def check_area(self, bins: Stack, backgrounds: Backgrounds) -> None:
         """A template needs the bins' area on the sky, for which only an unknown mission's BACKSCAL may stand in."""
         has_area = bins.sky_area is not None or backgrounds.source_area
-        if backgrounds.template and not has_area and not (self.cube and mission_of(self.cube.labels) is OTHER):
+        if backgrounds.template and not has_area and not (self.cube and self.mission is OTHER):
             raise XsurveyError(
                 f"{self.path}: has no sky coordinates to scale the template by; "
                 "give the arcmin^2 of one pixel of the map with --source-area"
