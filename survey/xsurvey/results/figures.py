@@ -84,8 +84,8 @@ def write_figure(
 ) -> list[str]:
     """Write a PNG, PDF or SVG figure: of one `bin`'s spectrum, or of the variables or panels in `show`.
 
-    By default it shows every free parameter of a map store, the spectrum of a store that has only one, or an event
-    store before and after filtering. Returns notes on anything that it had to assume.
+    By default it shows the source's free parameters in a map store, the spectrum of a store that has only one, or
+    an event store before and after filtering. Returns notes on anything that it had to assume.
     """
     suffix_of(output, PICTURES)
     result, show, notes = selected(store).check_options(bin is not None, max_loss), listed(show), []
@@ -118,15 +118,16 @@ def _draw_events(figure: Figure, events: Events, show: Sequence[str]) -> None:
 
 
 def _draw_maps(figure: Figure, maps: Maps, show: Sequence[str], marks: bool) -> None:
-    names, aspect = show or maps.free or maps.parameters or maps.others, aspect_of(maps) if maps.is_image else 0.8
+    names = show or maps.free_in_source or maps.parameters or maps.others
+    aspect = aspect_of(maps) if maps.is_image else 0.8
     for name, axes in zip(names, _grid(figure, len(names), aspect, maps.wcs), strict=True):
         draw_variable(axes, maps, name, marks)
 
 
 def _grid(figure: Figure, count: int, aspect: float, projection: Any) -> list[Axes]:
-    columns = 2 if count == 4 else min(count, COLUMNS)
+    columns = 2 if count == 4 else max(min(count, COLUMNS), math.isqrt(count))
     rows = math.ceil(count / columns)
-    figure.set_size_inches(columns * (2.3 + 3 * min(1 / aspect, 1)), rows * (0.8 + 3 * min(aspect, 1)))
+    figure.set_size_inches(columns * (2.9 + 3 * min(1 / aspect, 1)), rows * (0.8 + 3 * min(aspect, 1)))
     return [figure.add_subplot(rows, columns, place + 1, projection=projection) for place in range(count)]
 
 

@@ -1,8 +1,11 @@
 """Gathers a spectrum's channels into groups that can be seen: narrow on lines, and never nearly empty."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from xsurvey.spectra.review.fitted_store import ComponentCounts
 
 LEAST_COUNTS = 12
 FEWEST_GROUPS = 8
@@ -14,6 +17,7 @@ class Grouped(NamedTuple):
     counts: np.ndarray
     model: np.ndarray  # with the background
     background: np.ndarray
+    components: tuple[ComponentCounts, ...] = ()
 
     @property
     def residual(self) -> np.ndarray:
@@ -24,7 +28,14 @@ class Grouped(NamedTuple):
         return np.sign(seen - expected) * np.sqrt(np.maximum(cstat, 0))
 
 
-def grouped(edges: np.ndarray, counts: np.ndarray, model: np.ndarray, background: np.ndarray, most: int) -> Grouped:
+def grouped(
+    edges: np.ndarray,
+    counts: np.ndarray,
+    model: np.ndarray,
+    background: np.ndarray,
+    most: int,
+    components: Sequence[ComponentCounts] = (),
+) -> Grouped:
     """`edges` are (channel, 2), rising. The model sets the groups, since the counts would bias their own residuals."""
     has_model = np.isfinite(model).all() and model.any()
     guide = model if has_model else np.full(len(counts), max(np.nansum(counts), 1) / len(counts))
@@ -41,5 +52,11 @@ def grouped(edges: np.ndarray, counts: np.ndarray, model: np.ndarray, background
     opens = np.diff(np.floor(np.cumsum(share) - share + 1e-9), prepend=-1) > 0
     starts = np.flatnonzero(opens)
     low, high = edges[starts, 0], edges[np.append(starts[1:], len(edges)) - 1, 1]
-    columns = (edges[:, 1] - edges[:, 0], counts, model, background)
-    return Grouped((low + high) / 2, *(np.add.reduceat(column, starts, dtype=float) for column in columns))
+
+    def summed(column: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(column, starts, dtype=float)
+
+    groups = Grouped(
+        (low + high) / 2, summed(edges[:, 1] - edges[:, 0]), summed(counts), summed(model), summed(background)
+    )
+    return groups._replace(components=tuple(each._replace(counts=summed(each.counts)) for each in components))

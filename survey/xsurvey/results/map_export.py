@@ -88,9 +88,14 @@ def _bin_table(maps: Maps, rows: slice, escaped: Callable[[str], str]) -> Table:
 
 
 def _in_order(maps: Maps, names: list[str]) -> list[str]:
-    """Each parameter with its errors, then the rest."""
-    first = [name + end for name in maps.parameters for end in ("", *COMPANIONS) if name + end in names]
-    return [*first, *sorted(set(names) - set(first))]
+    """Each parameter with its errors, then the rest, and last the parameters of a background's model."""
+    first: list[str] = []
+    last: list[str] = []
+    for name in maps.parameters:
+        (last if maps.is_of_background(name) else first).extend(
+            name + end for end in ("", *COMPANIONS) if name + end in names
+        )
+    return [*first, *sorted(set(names) - {*first, *last}), *last]
 
 
 def _meaning(variable: xr.DataArray) -> str:

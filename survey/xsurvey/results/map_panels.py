@@ -20,12 +20,14 @@ from xsurvey.results.scales import NO_DATA, draw_colour_bar, title_of, units_of
 
 LONGEST_SIDE, ALL_PIXELS = 1024, 4_500_000  # a pixel takes at most a byte
 LEVELS, LIMIT = 254, "#f2a7c3"
-LEFT, RIGHT, BOTTOM, TOP, SIDE = 0.95, 0.9, 0.55, 0.1, 3.1  # inches
+LEFT, RIGHT, BOTTOM, TOP, SIDE = 0.95, 1.05, 0.55, 0.1, 3.1  # inches
 
 
 class Panels:
     def __init__(self, maps: Maps) -> None:
-        self.names = [name + end for name in maps.free for end in ("", "_err")[: 1 + maps.is_image]] + maps.others
+        self.names = [
+            name + end for name in maps.free_in_source for end in ("", "_err")[: 1 + maps.is_image]
+        ] + maps.others
         crowding = math.sqrt((len(self.names) + 4) * math.prod(maps.shape) / ALL_PIXELS)
         self.maps = maps.thinned(math.ceil(max(max(maps.shape) / LONGEST_SIDE, crowding))) if maps.is_image else maps
         self.step = self.maps.step if maps.is_image else 1

@@ -1,5 +1,6 @@
 """What the page of a map store holds: its panels, its bins' values, and as many spectra as there is room for."""
 
+import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,20 +10,25 @@ import numpy as np
 import xarray as xr
 
 from xsurvey.errors import XsurveyError
+from xsurvey.results.component_lines import Line, component_lines
 from xsurvey.results.grouping import LEAST_COUNTS, Grouped
 from xsurvey.results.map_panels import Panels
 from xsurvey.results.maps import Maps
 from xsurvey.results.packing import packed, rounded
 from xsurvey.results.scales import title_of, units_of
 from xsurvey.results.spectrum_plot import grouped_spectra
+from xsurvey.spectra.review.fitted_store import FittedStore
 
 TABLE_NUMBERS = 3_000_000  # under 3 bytes each
 FEWEST_GROUPS, MAX_GROUPS = 500, 6000
 LEAST_BYTES, MAX_BYTES = 7.5, 10  # that a group takes in the page
 SPECTRA_A_BATCH = 32
-BITS = Grouped(energy=17, width=10, counts=23, model=15, background=7)  # type: ignore[arg-type]
+BITS = {"energy": 17, "width": 10, "counts": 23, "model": 15, "background": 7}  # in the order that the page expects
+MAX_COMPONENTS, COMPONENT_BITS, COMPONENT_BYTES = 8, 7, 1.5  # the last is the most that each adds to a group
 UNLISTED = ("bin", "back_scale", "sky_area")
 GOLDEN = (5**0.5 - 1) / 2
+
+Columns = dict[str | Line, np.ndarray]  # of one spectrum
 
 
 def priority(maps: Maps, wanted: Sequence[int]) -> np.ndarray:
@@ -64,6 +70,7 @@ def _table(maps: Maps, order: np.ndarray) -> dict[str, Any]:
         ra, dec = maps.wcs.pixel_to_world_values(x, y)[:: 1 if maps.wcs.wcs.lng == 0 else -1]
         places |= {"ra": np.rint(np.nan_to_num(ra) * 1e5), "dec": np.rint(np.nan_to_num(dec) * 1e5)}
     files = maps.attrs["inputs"]
+    rows = [*maps.parameters, "n_components", *maps.others, "barycentric", "exposure", "cstat", "dof"]
     return {
         "store": shlex.quote(str(maps.result.path)),
         "shape": maps.shape if maps.is_image else (1, *maps.shape),
@@ -81,9 +88,7 @@ def _table(maps: Maps, order: np.ndarray) -> dict[str, Any]:
                 "units": units_of(bins[name]),
                 "meaning": bins[name].attrs.get("long_name", ""),
             }
-            for name in dict.fromkeys(
-                [*maps.parameters, "n_components", *maps.others, "barycentric", "exposure", "cstat", "dof"]
-            )
+            for name in sorted(dict.fromkeys(rows), key=maps.is_of_background)
             if name in names
         ],
         "flags": [flag._asdict() for flag in maps.flags],
@@ -104,26 +109,41 @@ def _column(bins: xr.Dataset, name: str) -> np.ndarray:
 
 def spectra_of(maps: Maps, order: np.ndarray, room: int) -> tuple[list[dict[str, Any]], str | None]:
     """Batches that fit in `room` bytes, and why there are none if that is so."""
-    groups = int(np.clip(room / MAX_BYTES / len(order), FEWEST_GROUPS, MAX_GROUPS))
-    sizes = np.clip(np.nan_to_num(maps.bins["counts"].values[order]) / LEAST_COUNTS, 16, groups)
-    chosen = maps.numbers[order[: np.searchsorted(np.cumsum(sizes) * LEAST_BYTES, room) + 1]]
     try:
+        store = FittedStore(maps.result.path)
+        group_bytes = MAX_BYTES + COMPONENT_BYTES * len(store.components(MAX_COMPONENTS))
+        groups = int(np.clip(room / group_bytes / len(order), FEWEST_GROUPS, MAX_GROUPS))
+        sizes = np.clip(np.nan_to_num(maps.bins["counts"].values[order]) / LEAST_COUNTS, 16, groups)
+        chosen = maps.numbers[order[: np.searchsorted(np.cumsum(sizes) * LEAST_BYTES, room) + 1]]
         stored_order = np.sort(chosen).tolist()
-        spectra = {
-            number: np.stack([rounded(column, bits) for column, bits in zip(spectrum, BITS, strict=True)])  # type: ignore[arg-type]
-            for number, spectrum in zip(stored_order, grouped_spectra(maps, stored_order, groups), strict=True)
-        }
+        found = grouped_spectra(store, stored_order, groups=groups, components=MAX_COMPONENTS)
+        spectra = dict(zip(stored_order, map(_rounded_columns, found), strict=True))
     except XsurveyError as error:
         return [], str(error)
     batches = []
     for start in range(0, len(chosen), SPECTRA_A_BATCH):
-        numbers = chosen[start : start + SPECTRA_A_BATCH].tolist()
-        batch = {
-            "bins": numbers,
-            "sizes": [spectra[number].shape[1] for number in numbers],
-            "values": packed(np.hstack([spectra[number] for number in numbers])),
-        }
-        if (room := room - len(str(batch))) < 0:
+        batch = _batch({number: spectra[number] for number in chosen[start : start + SPECTRA_A_BATCH].tolist()})
+        if (room := room - len(json.dumps(batch))) < 0:
             break
         batches.append(batch)
     return batches, None
+
+
+def _rounded_columns(spectrum: Grouped) -> Columns:
+    columns: Columns = {name: rounded(getattr(spectrum, name), bits) for name, bits in BITS.items()}
+    return columns | {line: rounded(values, COMPONENT_BITS) for line, values in component_lines(spectrum).items()}
+
+
+def _batch(spectra: dict[int, Columns]) -> dict[str, Any]:
+    """A component that only some of these bins have is all zeros in the others."""
+    lines = sorted({key for columns in spectra.values() for key in columns if isinstance(key, Line)})
+    keys: list[str | Line] = [*BITS, *lines]
+    blocks = [
+        np.stack([columns.get(key, np.zeros_like(columns["energy"])) for key in keys]) for columns in spectra.values()
+    ]
+    return {
+        "bins": list(spectra),
+        "sizes": [block.shape[1] for block in blocks],
+        "lines": [line._asdict() for line in lines],
+        "values": packed(np.hstack(blocks)),
+    }

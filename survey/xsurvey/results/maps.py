@@ -12,7 +12,9 @@ import xarray as xr
 from xsurvey.errors import XsurveyError
 from xsurvey.results.bin_columns import BinColumns
 from xsurvey.results.stores import Result
+from xsurvey.spectra.atomic import ELEMENTS
 from xsurvey.spectra.band import Band
+from xsurvey.spectra.models.choices import BACKGROUND_PREFIX
 from xsurvey.store.zarr_store import MAX_LOADED_BYTES, loaded_if_small, open_store
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ BLOCK_ROWS = 512
 MASKED = "is_masked"  # a selection's coordinate, since its `status` cannot hold NaN
 COMPANIONS = ("_err", "_low", "_high", "_guess")
 BOOKKEEPING = ("status", "cstat", "dof", "bin", "input", "row", "barycentric")
+PLASMA_ORDER = ("kT", "kT_sigma", "abundance", "bulk_velocity", "redshift", "velocity", "norm")
 MILD = ("at_bound", "background_ignored")
 EXPLANATIONS = {
     "empty": "No counts in the band, so there is no fit.",
@@ -78,7 +81,9 @@ class Maps:
         names = [name for name, at in data.data_vars.items() if at.dims == dimensions and at.dtype.kind in "biuf"]
         chosen = loaded_if_small(data[names])
         if per := self.attrs.get("norm_per"):
-            return chosen.assign({name: at.assign_attrs(per=per) for name, at in chosen.items() if "norm" in str(name)})
+            # A background's model describes an area of its own.
+            norms = [name for name in map(str, chosen) if "norm" in name and not name.startswith(BACKGROUND_PREFIX)]
+            return chosen.assign({name: chosen[name].assign_attrs(per=per) for name in norms})
         return chosen
 
     def thinned(self, step: int) -> "Maps":
@@ -162,22 +167,34 @@ class Maps:
 
     @cached_property
     def parameters(self) -> list[str]:
-        """Whatever has an error and was fitted anywhere: plasma by plasma, with the usual ones first."""
-        usual = ["kT", "abundance", "bulk_velocity", "redshift", "velocity", "norm"]
+        """What has an error and was fitted anywhere: plasma by plasma, the rest as in XSPEC, the background last."""
         names = [name for name in self.names if f"{name}_err" in self.names]
         known = [name for name in names if self.whole(name).notnull().any()] or names
 
-        def place(name: str) -> tuple[str, int, str]:
+        def place(name: str) -> tuple[bool, int, int, int, str]:
             stem, component = split_component(name)
-            return component, usual.index(stem) if stem in usual else len(usual), name
+            is_of_plasma = stem in PLASMA_ORDER or stem in ELEMENTS
+            in_xspec = 0 if is_of_plasma else int(self._pixels[name].attrs.get("xspec_parameter", 0))
+            rank = PLASMA_ORDER.index(stem) if stem in PLASMA_ORDER else len(PLASMA_ORDER)
+            return name.startswith(BACKGROUND_PREFIX), in_xspec, int(component or 1), rank, name
 
         return sorted(known, key=place)
+
+    def is_of_background(self, name: str) -> bool:
+        """Whether this is a parameter of the background's model. One of the source's that is tied to it is not."""
+        attributes = self._pixels[name].attrs if name in self.names else {}
+        return attributes.get("xspec_model") == "background" and name.startswith(BACKGROUND_PREFIX)
 
     @cached_property
     def free(self) -> list[str]:
         """A frozen parameter has an error of 0, or none where its component is absent."""
         errors = ((name, self.whole(f"{name}_err").values) for name in self.parameters)
         return [name for name, error in errors if (error > 0).any() or not (error == 0).any()]
+
+    @property
+    def free_in_source(self) -> list[str]:
+        """Those that are drawn by default."""
+        return [name for name in self.free if not self.is_of_background(name)]
 
     @cached_property
     def others(self) -> list[str]:
@@ -189,7 +206,8 @@ class Maps:
         spelt = {str(known).lower(): known for known in self.data}
         if name not in self.data and name.lower() not in spelt:
             choices = ", ".join([*self.parameters, *self.others])
-            raise XsurveyError(f"{self.result.path}: has no {name}; choose from {choices}, or an error such as kT_err")
+            errors = f", or an error such as {self.parameters[0]}_err" if self.parameters else ""
+            raise XsurveyError(f"{self.result.path}: has no {name}; choose from {choices}{errors}")
         return self.data[name if name in self.data else spelt[name.lower()]]
 
     def limits(self, name: str) -> np.ndarray:

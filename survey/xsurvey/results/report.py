@@ -93,7 +93,7 @@ def _rendered(result: Result, **content: Any) -> bytes:
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters["commas"] = "{:,.0f}".format
     rows = [row for row in result.provenance() if row[:2] != ("run", "warnings")]  # they stand at the top
-    rows.sort(key=lambda row: (row[0] != "files", row[0] != "settings", row[0]))
+    rows.sort(key=lambda row: (row[0] != "model", row[0] != "files", row[0] != "settings", row[0]))
     provenance = {
         section: [(name, text[:LONGEST_TEXT]) for _, name, text in group]
         for section, group in itertools.groupby(rows, lambda row: row[0])

@@ -13,6 +13,7 @@ from matplotlib.colors import Colormap, LogNorm, Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from xsurvey.results.maps import split_component
+from xsurvey.spectra.models.choices import BACKGROUND_PREFIX
 from xsurvey.spectra.models.expression import COMPONENTS
 
 NO_DATA = "#d5d8dc"
@@ -54,6 +55,8 @@ def title_of(name: str) -> str:
         return f"{title_of(name.removesuffix('_err'))} error"
     stem, component = split_component(name)
     titles = {each.name: each.title for kind in COMPONENTS.values() for each in kind.parameters} | TITLES
+    if own := titles.get(stem.removeprefix(BACKGROUND_PREFIX)) if stem.startswith(BACKGROUND_PREFIX) else None:
+        return f"Background: {own} {component}".strip()
     title = titles.get(stem) or (stem[:1].upper() + stem[1:]).replace("_", " ")
     return f"{title} {component}".strip()
 
@@ -62,10 +65,10 @@ def units_of(variable: xr.DataArray) -> str:
     """With powers as superscripts, which pages and figures both show."""
     units = str(variable.attrs.get("units", "1"))
     if units == "1":
-        return "solar" if "solar" in variable.attrs.get("long_name", "") else ""
+        units = "solar" if "solar" in variable.attrs.get("long_name", "") else ""
     units = re.sub(r"\b1e(\d+)|\b10\*\*(\d+)", lambda power: "10" + (power[1] or power[2]).translate(RAISED), units)
     units = re.sub(r"(?<=[a-zA-Z])\^?-?\d", lambda power: power[0].translate(RAISED), units)
-    return f"{units} per {variable.attrs['per']}" if "per" in variable.attrs else units.removeprefix("count")
+    return f"{units} per {variable.attrs['per']}".strip() if "per" in variable.attrs else units.removeprefix("count")
 
 
 def label_of(variable: xr.DataArray) -> str:
@@ -81,7 +84,7 @@ def scale_of(name: str, values: np.ndarray, errors: np.ndarray | None, trusted: 
     if len(sample) < known.sum() / 4 or len(np.unique(sample[:: len(sample) // 10_000 + 1])) < FEWEST_TRUSTED:
         sample = everything
     stem, is_error, is_whole = split_component(name)[0], name.endswith("_err"), name in ("n_components", "pixels")
-    kind = next((end for end in ("norm", "counts") if stem.endswith(end)), stem)
+    kind = next((end for end in ("norm", "counts", "kT") if stem.endswith(end)), stem)
     colours = colormaps["YlGnBu" if is_error else COLOURS.get(kind, "viridis")].with_extremes(bad=NO_DATA)
     share = CLIPPED if len(sample) > 1 / CLIPPED and kind not in ("norm", "counts", "n_components") else 0
     low, high = np.quantile(sample, [share, 1 - share])
@@ -90,7 +93,8 @@ def scale_of(name: str, values: np.ndarray, errors: np.ndarray | None, trusted: 
         low, high = min(low, (values + 3 * errors)[measured].min()), max(high, (values - 3 * errors)[measured].max())
     positive = sample[sample > 0]
     floor = max(np.quantile(positive, CLIPPED, method="lower"), high * 1e-5) if len(positive) else np.inf
-    if (is_error or kind in ("norm", "counts", "pixels")) and high > 10 * floor:
+    is_signed = kind == "norm" and low < 0  # as a line that may be in absorption is
+    if (is_error or kind in ("norm", "counts", "pixels")) and high > 10 * floor and not is_signed:
         norm: Normalize = LogNorm(floor, high)
     else:
         if kind in ("bulk_velocity", "redshift"):

@@ -40,9 +40,11 @@ class Result:
     def provenance(self) -> Iterator[tuple[str, str, str]]:
         """Every attribute, as its section, name and text."""
         for key, value in self.data.attrs.items():
-            if key == "model_spec":  # which the settings show more readably
-                continue
-            if _is_file(value) or (isinstance(value, list) and value and isinstance(value[0], dict)):
+            if key == "model_spec":
+                from xsurvey.results.model_summary import model_rows  # which a store of events need not import
+
+                yield from (("model", *row) for row in model_rows(value))
+            elif _is_file(value) or (isinstance(value, list) and value and isinstance(value[0], dict)):
                 yield from (("files", *leaf) for leaf in _leaves(key, value))
             elif isinstance(value, dict):
                 yield from ((key, *leaf) for name, item in value.items() for leaf in _leaves(name, item))

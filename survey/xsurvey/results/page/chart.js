@@ -2,6 +2,8 @@
 
 const COLOURS = { data: "#2b3a4a", error: "#2b3a4a55", model: "#e4572e", background: "#3f9b5f", grid: "#e9ecf0" };
 const MARGIN = { left: 62, right: 8, top: 8, bottom: 38, between: 8 };
+const COMPONENT_WIDTH = 1.5;
+const [PEAK_ROOM, MAX_DEPTH] = [3, 100]; // factors: under a component's peak, and under the data
 
 function evenTicks(low, high, most) {
   const power = 10 ** Math.floor(Math.log10((high - low) / most));
@@ -42,7 +44,9 @@ function merged(spectrum, groups, size) {
     const cstat = 2 * (model[at] - seen + (seen > 0 ? seen * Math.log(seen / model[at]) : 0));
     return Math.sign(seen - model[at]) * Math.sqrt(Math.max(cstat, 0));
   });
-  return { energy: runs.map((run) => (edge(run[0], -1) + edge(run.at(-1), 1)) / 2), width, counts, model, background, residual };
+  const energy = runs.map((run) => (edge(run[0], -1) + edge(run.at(-1), 1)) / 2);
+  const components = spectrum.components.map((line) => ({ ...line, counts: sums(line.counts) }));
+  return { energy, width, counts, model, background, components, residual };
 }
 
 class Chart {
@@ -80,11 +84,14 @@ class Chart {
     const band = this.band && this.groupsIn(this.band).length > 1 ? this.band : whole;
     const inside = this.groupsIn(band);
     this.shown = merged(spectrum, inside, Math.ceil(inside.length / across));
-    const { width, counts, model, residual } = this.shown;
+    const { width, counts, model, components, residual } = this.shown;
     const groups = [...width.keys()];
     const levels = groups.flatMap((at) => [counts[at] / width[at], model[at] / width[at]]).filter((level) => level > 0);
     const [least, most] = levels.length ? [Math.min(...levels), Math.max(...levels)] : [1, 10];
-    const range = this.isLog ? [Math.max(least / 1.3, most / 1e7), most * 1.6] : [0, most * 1.12];
+    const peaks = components.map((line) => Math.max(...groups.map((at) => line.counts[at] / width[at]))).filter((peak) => peak > 0);
+    const bottom = Math.max(Math.min(least / 1.3, ...peaks.map((peak) => peak / PEAK_ROOM)), least / MAX_DEPTH);
+    const top = Math.max(most, ...peaks);
+    const range = this.isLog ? [Math.max(bottom, top / 1e7), top * 1.6] : [0, top * 1.12];
     const reach = 1.1 * Math.max(3.5, ...groups.map((at) => Math.abs(residual[at])).filter(Number.isFinite));
     const split = (down - MARGIN.bottom) * 0.72;
     this.x = axis(...band, MARGIN.left, across - MARGIN.right, false, across / 70);
@@ -103,8 +110,9 @@ class Chart {
   }
 
   // Each line is a list of points.
-  lines(lines, strokeStyle, lineWidth = 1) {
+  lines(lines, strokeStyle, lineWidth = 1, dashes = []) {
     const pen = Object.assign(this.pen, { strokeStyle, lineWidth, lineJoin: "round" });
+    pen.setLineDash(dashes.map((length) => length * lineWidth));
     pen.beginPath();
     for (const line of lines) line.forEach((point, number) => (number ? pen.lineTo(...point) : pen.moveTo(...point)));
     pen.stroke();
@@ -136,12 +144,13 @@ class Chart {
   }
 
   drawSpectrum(groups, y) {
-    const { energy, width, counts, model, background } = this.shown;
+    const { energy, width, counts, model, background, components } = this.shown;
     const point = (at, value, side = 0) => [this.x(energy[at] + (side * width[at]) / 2), y(value / width[at])];
     const steps = (values) => [groups.flatMap((at) => [point(at, values[at], -1), point(at, values[at], 1)])];
     const bar = (at) => [-1, 1].map((side) => point(at, counts[at] + side * Math.sqrt(counts[at])));
     this.lines(groups.map(bar), COLOURS.error);
     this.dots(groups.map((at) => point(at, counts[at])));
+    for (const line of components) this.lines(steps(line.counts), line.colour, COMPONENT_WIDTH, line.dashes);
     const curves = Object.entries({ model, background }).filter(([, values]) => values.some((value) => value > 0));
     for (const [name, values] of curves) this.lines(steps(values), COLOURS[name], 1.2);
     ["data", ...curves.map(([name]) => name)].forEach((name, line) => {

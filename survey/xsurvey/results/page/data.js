@@ -53,7 +53,12 @@ async function spectrumOf(bin) {
   const position = batch.bins.indexOf(bin);
   const start = batch.sizes.slice(0, position).reduce((sum, size) => sum + size, 0);
   const names = ["energy", "width", "counts", "model", "background"];
-  const column = (number) => values.subarray((number * values.length) / names.length + start);
-  return Object.fromEntries(names.map((name, number) => [name, column(number).subarray(0, batch.sizes[position])]));
+  const length = values.length / (names.length + batch.lines.length);
+  const column = (number) => values.subarray(number * length + start).subarray(0, batch.sizes[position]);
+  const components = batch.lines.map((line, number) => ({ ...line, counts: column(names.length + number) }));
+  return {
+    ...Object.fromEntries(names.map((name, number) => [name, column(number)])),
+    components: components.filter(({ counts }) => counts.some((value) => value > 0)),
+  };
 }
 

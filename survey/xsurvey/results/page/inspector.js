@@ -96,6 +96,14 @@ function showValues(bin, row) {
   showInCaptions(bin);
 }
 
+function legendEntry({ label, colour, dashes }) {
+  const entry = byId("legend-entry").content.firstElementChild.cloneNode(true);
+  const strokeDasharray = dashes.map((length) => length * COMPONENT_WIDTH).join(" ");
+  Object.assign(entry.querySelector("path").style, { stroke: colour, strokeDasharray });
+  entry.append(label);
+  return entry;
+}
+
 async function choose(wanted) {
   if (!rowOf.has(wanted) && (binImage || !(wanted >= 0 && wanted < width * height))) return;
   const bin = rowOf.has(wanted) ? wanted : nearestBin(rowOf.keys(), wanted % width, Math.floor(wanted / width));
@@ -104,6 +112,7 @@ async function choose(wanted) {
   const spectrum = batchOf.has(bin) ? await spectrumOf(bin) : null;
   if (chosen !== bin) return;
   chart.update({ spectrum });
+  byId("legend").replaceChildren(...(spectrum?.components ?? []).map(legendEntry));
   byId("absent").hidden = Boolean(spectrum);
   byId("absent").replaceChildren(batchOf.size ? "The page has no room for this spectrum. " : "The page has no spectra.");
   if (!spectrum && batchOf.size) {

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,9 +30,20 @@ from xsurvey.store.provenance import InputFile
 from xsurvey.store.zarr_store import attributes_of, read_array
 from xsurvey_kernels.spectra.likelihood.dataset import Dataset
 from xsurvey_kernels.spectra.likelihood.objective import Objective
+from xsurvey_kernels.spectra.models.compose import photons
 from xsurvey_kernels.spectra.models.coordinates import to_coordinates
+from xsurvey_kernels.spectra.models.parameter_map import Term
 
 BATCH = 32
+MIN_COMPONENT_COUNTS = 1e-3  # one that a fit left out has a tiny norm, not 0
+
+
+class ComponentCounts(NamedTuple):
+    """Of an additive term, behind all the factors on it."""
+
+    number: int  # among the model's components, whichever of them a bin has
+    label: str  # such as "bapec 2"
+    counts: np.ndarray  # negative for an absorption line
 
 
 class BinSpectrum(NamedTuple):
@@ -42,9 +53,51 @@ class BinSpectrum(NamedTuple):
     counts: np.ndarray
     model: np.ndarray  # with the background; NaN where there is no fit
     background: np.ndarray
+    components: tuple[ComponentCounts, ...] = ()  # those that the bin has, if the model has several
+
+
+class _FoldedBatch(NamedTuple):
+    instrument: LoadedInstrument
+    data: Dataset
+    positions: np.ndarray  # of its spectra among those asked for
+    coords: np.ndarray
+    total: np.ndarray
+    background: np.ndarray
 
 
 _expected_counts = jax.jit(Objective.expected_counts)
+
+
+@jax.jit
+def _component_counts(objective: Objective, data: Dataset, coords: jax.Array, shown: jax.Array) -> jax.Array:
+    """(component, batch, channel), for each row of `shown`. `expected_counts` would floor those that are negative."""
+
+    def emitted(factors: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jax.vmap(partial(photons, replace(objective.source, shown=factors)))(coords)
+
+    unit, spectra = jax.vmap(emitted)(shown)
+    rates = jax.lax.map(lambda each: objective.folding(each if data.area is None else each * data.area), spectra)
+    return rates * data.exposure[None] * unit[:, :, None]
+
+
+def labelled_terms(sources: Sequence[Term], most: int | None = None) -> dict[str, list[Term]]:
+    """The additive terms of each component. To keep to `most`, those of one kind are summed, the commonest first."""
+    kinds: dict[str, list[Term]] = {}
+    for term in sources:
+        kinds.setdefault(term.component.xspec, []).append(term)
+    components = {
+        f"{kind} {repeat}" if repeat > 1 else kind: [term]
+        for kind, terms in kinds.items()
+        for repeat, term in enumerate(terms, 1)
+    }
+    for kind, terms in sorted(kinds.items(), key=lambda item: -len(item[1])):
+        if most and len(components) > most and len(terms) > 1:
+            components = {label: own for label, own in components.items() if own[0] not in terms}
+            components[f"{kind} 1\N{EN DASH}{len(terms)}"] = terms
+    ordered = sorted(components.items(), key=lambda item: item[1][0].number)
+    if most and len(ordered) > most:
+        ordered[most - 1 :] = [("others", [term for _, terms in ordered[most - 1 :] for term in terms])]
+    return dict(ordered)
 
 
 def stored_config(attributes: dict[str, Any]) -> FitConfig:
@@ -80,32 +133,48 @@ class FittedStore:
         self._config = stored_config(self._attributes)
         self._scratch = tempfile.TemporaryDirectory()
 
-    def spectra(self, indices: Sequence[int]) -> Iterator[BinSpectrum]:
-        found, done = {}, 0
-        for instrument, data, positions, total, background in self._folded(indices):
+    def components(self, most: int | None = None) -> dict[str, list[Term]]:
+        """Empty for a model of one additive term."""
+        sources = self._config.model.parameter_map.sources
+        return labelled_terms(sources, most) if len(sources) > 1 else {}
+
+    def spectra(self, indices: Sequence[int], most_components: int | None = None) -> Iterator[BinSpectrum]:
+        found, done, components = {}, 0, self.components(most_components)
+        shown = self._factors(components)
+        for instrument, data, positions, coords, total, background in self._folded(indices):
             edges = instrument.channels.bins[instrument.chosen]
+            parts = jax.device_get(_component_counts(instrument.space.exact, data, coords, shown)) if components else ()
             for row, position in enumerate(positions):
                 good = np.broadcast_to(data.exposure[row] > 0, total[row].shape)
-                columns = (edges, data.counts[row], total[row], background[row])
+                kept = slice(None) if good.all() else good
+                counts, model = np.asarray(data.counts[row]), total[row]
+                present = (
+                    ComponentCounts(number, label, part[row, kept])
+                    for number, (label, part) in enumerate(zip(components, parts, strict=True))
+                    if np.abs(part[row]).sum() > MIN_COMPONENT_COUNTS and not np.isnan(model).all()
+                )
                 found[position] = BinSpectrum(
-                    *(np.asarray(column if good.all() else column[good]) for column in columns)
+                    edges[kept], counts[kept], model[kept], background[row, kept], tuple(present)
                 )
             while done in found:
                 yield found.pop(done)
                 done += 1
 
     def ogip(self, index: int) -> OgipBin:
-        ((instrument, data, _, _, background),) = self._folded([index])
+        ((instrument, data, *_, background),) = self._folded([index])
         return ogip_bin(instrument, self._requests([index])[0], data, background[0])
 
     def xspec_model(self, index: int) -> xspec.XspecModel:
         model, (values,) = self._config.model, self._values(self._rows([index]))
         return xspec.model_for(model, dict(zip(model.names, values.tolist(), strict=True)))
 
-    def _folded(
-        self, indices: Sequence[int]
-    ) -> Iterator[tuple[LoadedInstrument, Dataset, np.ndarray, np.ndarray, np.ndarray]]:
-        """Batches, with the position of each spectrum in `indices`, its expected counts and its background's."""
+    def _factors(self, components: dict[str, list[Term]]) -> np.ndarray:
+        """(component, term): 0 for the additive terms of the other components, and 1 for all else."""
+        terms = self._config.model.parameter_map.expression.terms
+        rows = [[term in own or not term.component.is_additive for term in terms] for own in components.values()]
+        return np.array(rows, np.float32)
+
+    def _folded(self, indices: Sequence[int]) -> Iterator[_FoldedBatch]:
         use_compilation_cache()
         model, values = self._config.model, self._values(self._rows(indices))
         is_fitted = np.isfinite(values[:, model.parameter_map.norm])
@@ -116,7 +185,8 @@ class FittedStore:
                 coords = to_coordinates(values[padded], instrument.velocity_floor, model.roles).astype(np.float32)
                 total, background, _ = jax.device_get(_expected_counts(instrument.space.exact, data, coords))
                 background = np.zeros_like(total) if background is None else background
-                yield instrument, data, positions, np.where(is_fitted[padded, None], total, np.nan), background
+                total = np.where(is_fitted[padded, None], total, np.nan)
+                yield _FoldedBatch(instrument, data, positions, coords, total, background)
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
         """What a network did not estimate is at its start."""
