@@ -14,7 +14,7 @@ from xsurvey.results.component_lines import STYLES, component_lines
 from xsurvey.results.grouping import grouped
 from xsurvey.results.maps import Maps
 from xsurvey.results.model_summary import model_rows
-from xsurvey.results.scales import scale_of
+from xsurvey.results.scales import scale_of, units_of
 from xsurvey.results.stores import Result
 from xsurvey.spectra.fitting.variables import parameter_variables
 from xsurvey.spectra.models.building import fit_model
@@ -120,7 +120,6 @@ def test_a_page_draws_each_component_and_shows_the_model(browser, lines, tmp_pat
     assert panels[:6:2] == ["powerlaw_norm", "line_norm", "line_norm_2"]
     assert not [name for name in panels if name.startswith("background")]
     assert browser.text("#values tr:last-child th") == "Background: Power-law norm"
-    assert "per pixel" not in browser.text("#values tr:last-child")
     assert browser.text("#provenance .record").split("\n") == [
         "expression\tpowerlaw + gaussian + gaussian",
         "background\tpowerlaw",
@@ -174,6 +173,12 @@ def test_provenance_lists_ties_of_both_kinds(options, ties):
 def test_provenance_needs_no_component_to_be_defined():
     record = fit_model({"model": "bbody + po"}).record() | {"expression": "mine + powerlaw"}
     assert dict(model_rows(record)) == {"expression": "mine + powerlaw"}
+
+
+def test_only_the_source_s_norms_are_per_pixel(tmp_path):
+    variables = dict.fromkeys(("bbody_norm", "background_bbody_norm", "status"), ("spectrum", [1]))
+    maps = Maps(Result(tmp_path, xr.Dataset(variables, attrs={"norm_per": "pixel"})))
+    assert [units_of(maps.data[name]) for name in variables] == ["per pixel", "", ""]
 
 
 def test_norms_of_both_signs_get_a_linear_scale():
