@@ -49,6 +49,33 @@ def test_lines_are_found_wherever_they_lie(toy_rmf):
     assert maps["line_energy"].xspec_parameter == 3
 
 
+def test_a_line_whose_norm_is_tied_still_moves(toy_rmf):
+    truth = {"photon_index": 1.8, "powerlaw_norm": 0.02, "line_norm": 1e-4, "line_energy": 5, "line_energy_2": 6.43}
+    shared = {"model": "powerlaw + gaussian + gaussian", "rmf": toy_rmf, "exposure": toy.EXPOSURE}
+    shared |= {"ties": {"line_norm_2": "0.5*line_norm"}, "freeze": {"line_sigma": 0.01, "line_sigma_2": 0.01}}
+    counts = drawn(xsurvey.expected_counts(truth, **shared))
+    assert_recovers(xsurvey.fit_spectra(counts, start={"line_energy": 5.1}, **shared), truth)
+
+
+def test_neutral_iron_is_not_taken_for_the_plasmas(toy_rmf):
+    truth = PLASMA | {"line_norm": 3e-4}
+    shared = {"model": "bapec + zfeklor", "ties": {"line_redshift": "redshift"}, "rmf": toy_rmf, "exposure": 1e6}
+    shared["ranges"] = {"redshift": (0, 0.1)}
+    assert_recovers(xsurvey.fit_spectra(drawn(xsurvey.expected_counts(truth, **shared)), **shared), truth)
+
+
+def test_a_gain_is_fitted_as_xspec_shifts_the_response_and_keeps_the_area(toy_rmf):
+    energy, response = (toy.EDGES[1:] + toy.EDGES[:-1]) / 2, toy.response()
+    area, edges = response.matrix.sum(axis=0), toy.EDGES - 0.012
+    photons = np.diff(0.05 * np.log(edges) + 2e-4 * special.ndtr((edges - 6.4) / 0.01))
+    counts = drawn(1e6 * response.matrix @ (photons * np.interp(energy - 0.012, energy, area) / area))
+    maps = xsurvey.fit_spectra(
+        counts, model="powerlaw + gaussian", freeze={"line_energy": 6.4}, free="gain_offset", rmf=toy_rmf,
+        exposure=1e6, band=(4.2, 7.8),
+    )  # fmt: skip
+    assert_recovers(maps, {"gain_offset": 0.012, "powerlaw_norm": 0.05, "photon_index": 1, "line_norm": 2e-4})
+
+
 def test_a_redshift_is_found_without_a_plasma(toy_rmf):
     redshift, shared = np.linspace(0, 0.3, SPECTRA), {"rmf": toy_rmf, "exposure": toy.EXPOSURE}
     truth = {"photon_index": 1.8, "powerlaw_norm": 0.02, "line_norm": 5e-5, "line_redshift": redshift}

@@ -1,11 +1,13 @@
 """A model folded through an instrument: its counts, and all that a minimiser needs to know of its C-statistic."""
 
+from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from xsurvey_kernels.spectra.likelihood.background import best_level
@@ -15,11 +17,12 @@ from xsurvey_kernels.spectra.likelihood.folding import Banded, block_sums
 from xsurvey_kernels.spectra.likelihood.goodness import goodness
 from xsurvey_kernels.spectra.models import compose
 from xsurvey_kernels.spectra.models.coordinates import line_width
-from xsurvey_kernels.spectra.models.parameter_map import ParameterMap, Term
+from xsurvey_kernels.spectra.models.parameter_map import ParameterMap
 from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, REDSHIFT, VELOCITY, Role
 
 MIN_RATE = 1e-25
 SHIFT_TRUST, LINE_TRUST = 3.0, 1.5  # line widths
+MAX_LEAST_TRUST = 0.01  # a line may always move by its error, up to this in keV or redshift
 PROPORTIONAL = (Role.ABUNDANCE, Role.AMPLITUDE, Role.COLUMN, Role.DEPTH)  # which may always double, or vanish
 
 Coords = Float[Array, "batch n"]
@@ -118,7 +121,7 @@ class Objective(NamedTuple):
         structure, information = self.parameter_map, jnp.diag(point.fisher)
         widths = dict(structure.plasmas[:, [REDSHIFT, VELOCITY]].tolist())
 
-        strengths = {slot: own for term in structure.expression.terms for slot, own in _strengths(structure, term)}
+        strengths = _strengths(structure)
 
         def of_scale(index: int) -> Array:
             """The information on a norm's logarithm: about the counts of its component."""
@@ -133,8 +136,9 @@ class Objective(NamedTuple):
                 return jnp.inf
             if index in widths:
                 return SHIFT_TRUST * line_width(point.coords[widths[index]])
-            if (own := strengths.get(index)) is not None:  # the ratio of the two slopes is that of a line's width
-                return LINE_TRUST * jnp.sqrt((of_scale(own) + 1e-12) / (information[index] + 1e-6))
+            if index in strengths:  # the ratio of the two slopes is that of a line's width
+                width = jnp.sqrt(sum(map(of_scale, strengths[index])) / (information[index] + 1e-6))
+                return jnp.maximum(LINE_TRUST * width, lax.rsqrt(information[index] + MAX_LEAST_TRUST**-2))
             own_size = jnp.abs(point.coords[index]) if role in PROPORTIONAL else 0
             return own_size + (trust or 0.5 * jnp.sqrt((counts + 1) / (information[index] + 1e-6)))
 
@@ -193,9 +197,12 @@ def _with_background(data: Dataset, template: _Template | None, counts: Array) -
     return ExpectedCounts(counts + level * data.background.scale, level * data.background.scale, level)
 
 
-def _strengths(structure: ParameterMap, term: Term) -> list[tuple[int, int]]:
-    """Each coordinate that moves the term's lines, with the one that scales them."""
-    own = structure.coordinates_in([term])
-    scales = [term.norm] if term.component.is_additive else structure.with_role(Role.DEPTH)
-    movers = np.intersect1d(own, structure.with_role(Role.CENTRE, Role.SHIFT))
-    return [(int(mover), int(scale)) for mover in movers for scale in np.intersect1d(own, scales)]
+def _strengths(structure: ParameterMap) -> dict[int, list[int]]:
+    """By each coordinate that moves lines, those that scale them."""
+    sources = {tie.coordinate: [slot for _, slot in tie.sources] for tie in structure.ties}
+    scales, found = structure.with_role(Role.NORM, Role.AMPLITUDE, Role.DEPTH), defaultdict[int, list[int]](list)
+    for term in structure.expression.terms:
+        own = [source for slot in term.slots for source in sources.get(slot, [slot])]
+        for mover in np.intersect1d(own, structure.with_role(Role.CENTRE, Role.SHIFT)).tolist():
+            found[mover] += np.intersect1d(own, scales).tolist()
+    return {mover: sorted({*each}) for mover, each in found.items() if each}

@@ -10,6 +10,7 @@ from xsurvey_kernels.spectra.search.space import Candidates, Search, SearchSpace
 
 CLEARLY_LOWER = 0.2  # in cstat, of two coarse fits
 FAR_WIDTHS = 10.0
+NEUTRAL_IRON_SHIFT = np.log(6.40 / 6.70)  # in ln(1 + z), if the line that was taken for Fe XXV is neutral
 MIN_SOURCE_SHARE = 0.05
 COOLER = (-1.0, 0.3)  # in ln kT and abundance
 
@@ -32,6 +33,9 @@ def from_plasma(search: Search, rows: np.ndarray, plasma: np.ndarray, has_extras
     # The scan may have taken their line for the plasma's. A user's own start is tried later.
     if has_extras and space.expected_shift is not None and space.given is None:
         starts += [at_expected_redshift(space, each, first) for each in starts]
+    elif has_extras and any(term.component.is_line for term in structure.sources):
+        starts.append(start.copy())
+        starts[-1][:, first[REDSHIFT]] += NEUTRAL_IRON_SHIFT
     starts += _varied(search, starts, held)
     return search.fit(np.tile(rows, len(starts)), np.concatenate(starts), held, exact=False).best_per_spectrum()
 

@@ -46,6 +46,7 @@ def tile_response(key: InstrumentKey) -> Instrument:
     response, channels = read_response(key.files), read_channels(key.files)
     chosen, energy_bins = channels.in_band(key.band), response.energy_bins
     matrix, bins = response.matrix[chosen], channels.bins[chosen]
+    totals = response.totals()
     read_response.cache_clear()  # the largest take most of a gigabyte
     del response
     matrix = matrix.tocsr()
@@ -77,13 +78,13 @@ def tile_response(key: InstrumentKey) -> Instrument:
     lookups.append(np.searchsorted(bins[:-1, 1], grid.edges[1::CELLS_PER_BIN]))
     samples = np.geomspace(grid.edges[0], grid.edges[-1], 8)
     return Instrument(
-        exact_grid=exact_grid,
+        exact_grid=exact_grid.with_area(energy_bins, totals),
         exact=(
             tiled(matrix, fine, like=shapes[0]),
             tiled(fine.T, matrix.T, backward, shapes[1]),
             tiled(to_groups @ matrix, fine, forward, shapes[2]),
         ),
-        coarse_grid=coarse_grid,
+        coarse_grid=coarse_grid.with_area(energy_bins, totals),
         coarse=tiled(to_bins @ matrix, coarse, forward, shapes[3]),
         scan_grid=grid,
         rebinning=Rebinning._make([tiled(to_grid), *(lookup.astype(np.int32) for lookup in lookups)]),

@@ -41,6 +41,7 @@ class ModelGrid(NamedTuple):
     cells: LogGrid
     sampling: Sampling
     response_edges: np.ndarray  # keV, of the response's own energy bins
+    area: np.ndarray | None = None  # cm^2 in each cell, which a change of gain needs
 
     @classmethod
     def feeding(cls, matrix: "sparray", energy_bins: np.ndarray, sampling: Sampling) -> tuple["ModelGrid", "sparray"]:
@@ -51,6 +52,11 @@ class ModelGrid(NamedTuple):
         cells = cells.widened(cells.first % 128, -(cells.first + cells.size) % 128)
         integrals = regrid.spline_integrals(energy_bins, cells).astype(np.float32)
         return cls(cells, sampling, np.unique(energy_bins)), integrals
+
+    def with_area(self, energy_bins: np.ndarray, totals: np.ndarray) -> "ModelGrid":
+        """From the area in each of the response's bins, which overlap where it has several matrices."""
+        widths = np.diff(np.log(energy_bins))[:, 0] / self.cells.step
+        return self._replace(area=regrid.overlaps(energy_bins, self.cells) @ (totals * widths))
 
     def cell_means(self, by_bin: np.ndarray) -> np.ndarray:
         """Of a value in each of the response's bins, weighted by each cell's spline, so that no photon is lost."""

@@ -67,6 +67,7 @@ class Component:
     is_additive: ClassVar[bool]
     is_convolution: ClassVar[bool] = False
     is_plasma: ClassVar[bool] = False
+    is_line: ClassVar[bool] = False  # of emission, which a search may take for a plasma's
 
     def __init_subclass__(cls) -> None:
         own = {name: each for name, each in vars(cls).items() if isinstance(each, Parameter)}

@@ -27,6 +27,7 @@ OVERSAMPLING = 2
 # In cycles per cell. A smooth cut keeps the ringing of narrow lines out of a faint, distant continuum.
 CUTOFF, CUTOFF_WIDTH = 0.43, 0.03
 RINGING_CELLS = 64
+UNRESOLVED_BIN = 1.2  # cells
 MAX_TABLE_BYTES = 1000 * 1024**2
 
 
@@ -46,6 +47,8 @@ class TableSpec:
     free_lines: tuple[Transition, ...] = ()  # each a component too
     held_lines: tuple[tuple[Transition, float], ...] = ()  # with their strengths
     is_thermal: bool = True  # whether lines have their thermal widths
+    # XSPEC puts a line of no width wholly in one of the response's bins. At one redshift these are their edges at rest.
+    rest_edges: bytes | None = None
 
     @property
     def components(self) -> int:
@@ -146,6 +149,8 @@ def _transforms(
     step = fine.step * OVERSAMPLING
     lines = np.zeros((2, spec.components, len(frequency)), complex)
     for component, element, energy, flux in _lines(spec, apec, node):
+        if spec.rest_edges:
+            energy, flux = _in_bins(np.frombuffer(spec.rest_edges), energy, flux, step)
         deposit = _deposit(fine.position(energy), abundances[element] * flux, fine.size)
         # XSPEC broadens each node's lines at the node's own temperature.
         variance = (
@@ -176,6 +181,15 @@ def _lines(spec: TableSpec, apec: atomic.Apec, node: int) -> Iterator[tuple[int,
         yield spec.component(line.element), line.element, energy, strength * flux
     for component, line in enumerate(spec.free_lines, 1 + len(spec.groups)):
         yield component, line.element, *apec.line(node, line.code)
+
+
+def _in_bins(edges: np.ndarray, energy: np.ndarray, flux: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """Lines moved to the centres of their bins. Where cells cannot resolve a bin, its own width is undone too."""
+    inside = (energy > edges[0]) & (energy < edges[-1])
+    place, flux = np.searchsorted(edges, energy[inside]), flux[inside]
+    centre, width = (edges[place] + edges[place - 1]) / 2, edges[place] - edges[place - 1]
+    side = flux * (width < UNRESOLVED_BIN * step * centre) / 24
+    return np.concatenate([centre, centre - width, centre + width]), np.concatenate([flux + 2 * side, -side, -side])
 
 
 def _deposit(position: np.ndarray, flux: np.ndarray, size: int) -> np.ndarray:

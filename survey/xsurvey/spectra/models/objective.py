@@ -33,4 +33,5 @@ def objective_on(grid: ModelGrid, model: ModelSpec, *foldings: Banded, is_for_fi
 def folded_through(matrix: "sparray", energy_bins: np.ndarray, model: ModelSpec, sampling: Sampling) -> Objective:
     """For simulations, with any (output, energy bin) matrix."""
     grid, integrals = ModelGrid.feeding(matrix, energy_bins, sampling)
+    grid = grid.with_area(energy_bins, np.ones(matrix.shape[0], np.float32) @ matrix)
     return objective_on(grid, model, tiled(matrix, integrals), is_for_fits=False)

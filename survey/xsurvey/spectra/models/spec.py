@@ -75,10 +75,9 @@ class ModelSpec:
         found = {binding.name: found[binding.name] for binding in self.bindings}
         own = {link for term in self.expression.terms for link in self.links[term.number]}
         norms = [self[name] for name in self.names if name in own and found[name].role in NORMS]
+        of_lines = {link for term in self.terms if term.component.is_line for link in self.links[term.number]}
         if not any(found[norm.name].role is Role.NORM for norm in norms):
-            name = min(
-                norms, key=lambda norm: (bool(norm.formula), norm.high <= 0, found[norm.name].name == "line_norm")
-            ).name
+            name = min(norms, key=lambda norm: (bool(norm.formula), norm.high <= 0, norm.name in of_lines)).name
             found[name] = replace(found[name], role=Role.NORM, trust=Plasma.norm.trust)
         return found
 

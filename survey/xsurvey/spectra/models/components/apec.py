@@ -87,12 +87,15 @@ class Plasma(Additive):
         usual = self.velocity.range
         widest = usual if exact.velocity[1] <= usual[1] else self.velocity.limits
         standard = replace(exact, kt=(0, math.inf), shifts=shifts, velocity=widest)  # type: ignore[arg-type]
-        return standard if request.is_for_fits and standard.nbytes < MAX_STANDARD_BYTES else exact
+        return (
+            standard if request.is_for_fits and not exact.rest_edges and standard.nbytes < MAX_STANDARD_BYTES else exact
+        )
 
     def _exact_table(self, request: TableRequest) -> TableSpec:
         grid, own = request.grid, request.bindings
         kt, redshift, velocity = (own[name][1:3] for name in ("kT", "redshift", "velocity"))
         low, high = (math.floor(math.log1p(z) / grid.cells.step) for z in redshift)
+        is_stepped = not self.is_thermal and redshift[0] == redshift[1]
         held = {name: each.start for name, each in own.items() if each.is_constant and each.start != 1}
         return TableSpec(
             request.atomdb, request.abund, grid.cells, grid.sampling, kt, (low, high), velocity,
@@ -101,6 +104,7 @@ class Plasma(Additive):
             free_lines=tuple(line for line in self.lines if not own[line.variable].is_constant),
             held_lines=tuple((line, held[line.variable]) for line in self.lines if line.variable in held),
             is_thermal=self.is_thermal,
+            rest_edges=(grid.response_edges.astype(float) * (1 + redshift[0])).tobytes() if is_stepped else None,
         )  # fmt: skip
 
     def on_device(self, bindings: Mapping[str, Binding]) -> list[str]:

@@ -11,6 +11,7 @@ from xsurvey_kernels.spectra.models.parameters import Parameter, Role
 
 PIVOT = 6.0  # keV
 REACH, MIN_PADDING = 5, 16  # sigmas, and cells
+MIN_AREA = 1e-3  # of the peak
 BLEND_ERROR = 3e-4  # of a narrow line's photons
 
 
@@ -45,20 +46,25 @@ class GaussianSmoothing(Convolution):
 
 
 class Gain(Convolution):
-    """XSPEC's `gain` command: a response's bin at E takes the photons at E / slope - offset."""
+    """XSPEC's `gain` command: a response's bin at E takes the photons, and the area, at E / slope - offset."""
 
     xspec = "gain"
     gain_slope = Parameter(
-        "slope", start=1, range=(0.95, 1.05), limits=(0.5, 2), is_held=True, other_starts=(),
+        "slope", start=1, range=(0.95, 1.05), limits=(0.5, 2), is_held=True, other_starts=(), trust=1e-3,
         meaning="slope of the response's energy scale", title="Gain slope",
     )  # fmt: skip
     gain_offset = Parameter(
-        "offset", start=0, range=(-0.1, 0.1), limits=(-1, 1), is_held=True, other_starts=(), unit="keV",
-        meaning="offset of the response's energy scale", title="Gain offset",
+        "offset", start=0, range=(-0.1, 0.1), limits=(-1, 1), is_held=True, other_starts=(), trust=0.005,
+        unit="keV", meaning="offset of the response's energy scale", title="Gain offset",
     )  # fmt: skip
 
-    def applied(self, tables: Energies, spectrum: Any, slope: Any, offset: Any) -> Any:
-        return kernels("convolution").regained(tables, spectrum, slope, offset)
+    def tables(self, request: TableRequest) -> tuple[Energies, np.ndarray]:
+        area = np.ones(request.grid.cells.size) if request.grid.area is None else request.grid.area
+        return super().tables(request), (area / area.max()).clip(MIN_AREA).astype(np.float32)
+
+    def applied(self, tables: tuple[Energies, np.ndarray], spectrum: Any, slope: Any, offset: Any) -> Any:
+        cells, area = tables
+        return kernels("convolution").regained(cells, spectrum * area, slope, offset) / area
 
 
 def _blend(log_widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -33,7 +33,11 @@ IRON_K_ALPHA = np.array([
 ], np.float32)  # fmt: skip
 
 
-class Gaussian(Additive):
+class _Line(Additive):
+    is_line = True
+
+
+class Gaussian(_Line):
     xspec = "gaussian"
     line_energy, line_sigma, line_norm = ENERGY, SIGMA, NORM
 
@@ -41,7 +45,7 @@ class Gaussian(Additive):
         return kernels("lines").gaussian(tables, energy, sigma)
 
 
-class RedshiftedGaussian(Additive):
+class RedshiftedGaussian(_Line):
     """Its energy and width are those at the source."""
 
     xspec = "zgauss"
@@ -52,7 +56,7 @@ class RedshiftedGaussian(Additive):
         return kernels("lines").gaussian(tables, energy * scale, sigma * scale) * scale
 
 
-class Lorentzian(Additive):
+class Lorentzian(_Line):
     xspec = "lorentz"
     line_energy, line_width, line_norm = ENERGY, WIDTH, NORM
 
@@ -60,7 +64,7 @@ class Lorentzian(Additive):
         return kernels("lines").lorentzians(tables, jnp.atleast_1d(energy), jnp.atleast_1d(width), np.ones(1, "f4"))
 
 
-class Voigt(Additive):
+class Voigt(_Line):
     xspec = "voigt"
     line_energy, line_sigma, line_width, line_norm = ENERGY, SIGMA, replace(WIDTH, xspec="Gamma"), NORM
 
@@ -68,7 +72,7 @@ class Voigt(Additive):
         return kernels("lines").voigt(tables, energy, sigma, width)
 
 
-class IronKAlpha(Additive):
+class IronKAlpha(_Line):
     """Fluorescence of neutral iron, as seven Lorentzians."""
 
     xspec = "zfeklor"
