@@ -133,7 +133,7 @@ def test_a_page_without_room_says_what_it_holds(browser, cube, tmp_path, monkeyp
     notes = show(browser, cube, tmp_path, bins=[22])
     held = set(map(int, browser.value("document.querySelector('#held').textContent").split()))
     assert 22 in held
-    assert f"the spectra of {len(held)} of the 24 bins" in notes[0] in browser.text(".note")
+    assert f"the spectra of {len(held)} of the 24 bins" in notes[0] in browser.text(".note:not(#warnings)")
     assert "one row and column in 2" in notes[1]
     assert (tmp_path / "report.html").stat().st_size < report.PAGE_BYTES + 5000
     y, x = divmod(number := min(set(range(24)) - held), 6)
@@ -150,7 +150,7 @@ def test_maps_outlive_their_inputs(browser, cube, tmp_path):
     finally:
         shutil.move(moved, cube.parent)
     assert "There are no spectra" in note
-    assert "cube.fits" in browser.text(".note")
+    assert "cube.fits" in browser.text(".note:not(#warnings)")
     choose(browser, 16, KT, 4.5 / 6, 2.5 / 4)
 
 

@@ -35,7 +35,7 @@ class Misfit(NamedTuple):
 
 
 def judge_pool(pool: ResidualPool, systematic: float) -> dict[str, list[float]]:
-    """Warns if the pooled spectra reject the model. Returns the misfits as a store keeps them: a list for each field."""
+    """Warns if the pooled spectra reject the model. Returns the misfits for a store, as a list for each field."""
     misfits = find_misfits(pool, systematic)
     if misfits:
         warn(_warning(misfits, int(pool.total().spectra[0])))
