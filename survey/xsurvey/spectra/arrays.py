@@ -17,7 +17,9 @@ from xsurvey.spectra.data.inputs import InputSpectra
 from xsurvey.spectra.data.spectral_axis import is_spectral, spectral_axis
 from xsurvey.spectra.fitting.config import FitConfig
 from xsurvey.spectra.fitting.loading import ReadRequest, read_block
+from xsurvey.spectra.fitting.misfits import judge_pool
 from xsurvey.spectra.fitting.plan import BATCH
+from xsurvey.spectra.fitting.pooling import ResidualPool
 from xsurvey.spectra.fitting.variables import KIND, map_variables
 from xsurvey.spectra.fitting.worker import fit_block
 from xsurvey.spectra.instrument.missions import mission_of
@@ -73,13 +75,20 @@ def fit_spectra(
     is_lazy = bool(array.chunks or seconds.chunks)
     if not is_lazy and array.size > SPECTRA_PER_THREAD * array.sizes[dim]:
         array = array.chunk(dict.fromkeys(array.dims, "auto") | {dim: -1})
+    pool = None if is_lazy else ResidualPool(config.band)
     table = xr.apply_ufunc(
         _fit_chunk, array.chunk({dim: -1}) if array.chunks else array, seconds,
-        kwargs={"config": config, "like": source},
+        kwargs={"config": config, "like": source, "pool": pool},
         input_core_dims=[[dim], []], output_core_dims=[["variable"]], join="exact", keep_attrs=False,
         dask="parallelized", output_dtypes=[float], dask_gufunc_kwargs={"output_sizes": {"variable": len(variables)}},
     )  # fmt: skip
     table = table if is_lazy else table.compute(scheduler="threads")
+    if pool:
+        with collected_warnings() as rejections:
+            attributes["misfits"] = judge_pool(pool, config.systematic)
+        for message in rejections:
+            warnings.append(message)
+            warn(message)
     columns = {
         name: table.isel(variable=number).astype(each.dtype).assign_attrs(each.described())
         for number, (name, each) in enumerate(variables.items())
@@ -169,12 +178,14 @@ def _in_seconds(exposure: Any) -> Any:
     return exposure if factor == 1 else exposure * factor
 
 
-def _fit_chunk(counts: np.ndarray, seconds: np.ndarray, config: FitConfig, like: InputSpectra) -> np.ndarray:
+def _fit_chunk(
+    counts: np.ndarray, seconds: np.ndarray, config: FitConfig, like: InputSpectra, pool: ResidualPool | None
+) -> np.ndarray:
     """(..., variable) from (..., channel)."""
     shape, values = counts.shape[:-1], counts.reshape(1, -1, counts.shape[-1])
     stack = replace(like.stack, values=values, exposure=np.broadcast_to(seconds, shape).reshape(1, -1, 1))
     source = replace(like, stack=stack)
     requests = [ReadRequest(source, box, np.r_[box[1]]) for box in tiles(whole(values.shape[:2]), (1, BATCH))]
     with collected_warnings():  # the caller has had them
-        results = fit_block(config, requests, values.shape[1])
+        results = fit_block(config, requests, values.shape[1], pool=pool)
     return np.stack(list(results.values()), axis=-1, dtype=float).reshape(*shape, len(results))

@@ -77,7 +77,7 @@ def model_for(model: ModelSpec, values: Mapping[str, float]) -> XspecModel:
                 parse_formula(binding.formula), lambda n: f"p{shift[numbers[n]]}" if n in numbers else values[n]
             )
             tie = written_formula(named)
-        elif own != number and not binding.is_constant:
+        elif number and own != number:
             tie = f"p{shift[own or 0]}"
         span = (binding.low, binding.high) if binding.low < binding.high and not tie else None
         return XspecParameter(
