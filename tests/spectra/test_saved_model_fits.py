@@ -57,6 +57,12 @@ def test_a_line_whose_norm_is_tied_still_moves(toy_rmf):
     assert_recovers(xsurvey.fit_spectra(counts, start={"line_energy": 5.1}, **shared), truth)
 
 
+def test_a_strange_line_does_not_mislead_the_redshift_scan(toy_rmf):
+    truth = PLASMA | {"line_energy": np.linspace(4.5, 6.1, SPECTRA), "line_norm": 1e-3}
+    shared = {"model": "bapec + gaussian", "freeze": {"line_sigma": 0.005}, "rmf": toy_rmf, "exposure": 1e6}
+    assert_recovers(xsurvey.fit_spectra(drawn(xsurvey.expected_counts(truth, **shared)), **shared), truth)
+
+
 def test_neutral_iron_is_not_taken_for_the_plasmas(toy_rmf):
     truth = PLASMA | {"line_norm": 3e-4}
     shared = {"model": "bapec + zfeklor", "ties": {"line_redshift": "redshift"}, "rmf": toy_rmf, "exposure": 1e6}

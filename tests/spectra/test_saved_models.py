@@ -77,6 +77,7 @@ def test_a_file_gives_values_limits_ties_and_abundances(saved):
         lambda text: "\ufeff# notes\n\n" + text.replace("  ", "\t").rstrip(),
         lambda text: "cd /gone\nstatistic cstat\ndata 1:1 a.pha\nresponse 1:1 a.rmf\nignore bad\n" + text,
         lambda text: text.replace("model  ", "model 1:mine ").replace("= p18", "= mine:p18"),
+        lambda text: text.replace("= p18*1.5", "= 18*1.5").replace("= 0.12*p5", "= 1.2e-1*5"),
         lambda text: text.replace("= p4\n", "0 -1 0 0 1 1\n") + "newpar 20 = p4\n",
     ],
 )
@@ -120,6 +121,29 @@ def test_each_plasma_may_have_its_own_width_and_abundances():
     first, second = (model.bindings_of(term) for term in model.parameter_map.plasma_terms)
     assert [second[name].name for name in ("Si", "Fe", "velocity")] == ["Si", "abundance_2", "velocity_2"]
     assert first["Fe"].name == "abundance"
+
+
+def test_ranges_follow_z0_and_the_sources_of_a_tie(saved):
+    assert saved(z0=0.8)["redshift"][1:3] == (-0.01, 0.98)
+    assert saved("model zgauss\n6.4 -1\n0 -1\n0.02 1 -0.999 -0.999 10 10\n1 1\n")["line_redshift"][1:3] == (-0.01, 0.5)
+    model = fit_model({"model": "bapec + zgauss", "z0": 0.6, "ties": {"line_redshift": "redshift - 0.001"}})
+    assert model["line_redshift"][1:3] == pytest.approx([end - 0.001 for end in model["redshift"][1:3]])
+
+
+def test_nh_sets_the_column_that_others_are_tied_to(saved):
+    model = saved("model TBabs*powerlaw + TBabs*bbody\n= p4\n2 1\n1 1\n0.1 -1\n1 1\n1 1\n", nh=0.7)
+    assert model.constants == {"nh": 0.7}
+
+
+def test_a_line_may_be_negative_on_a_frozen_continuum(saved):
+    model = saved("model powerlaw + gaussian\n2 -1\n0.01 -1\n6.4 -1\n0.01 -1\n-5e-6 1 -1 -1 1 1\n")
+    assert model.bounds[:, model.names.index("line_norm")].tolist() == [-1, 1]
+
+
+def test_short_names_and_empty_abundances_are_not_mistaken():
+    model = fit_model({"model": Model("po", PhoIndex=2) + Model("gauss") + Model("gaussian", LineE=7)})
+    assert model.settings()["freeze"] == {"photon_index": 2, "line_energy_2": 7}
+    assert not fit_model({"model": "apec + apec", "freeze": {"Fe_2": 0}}).parameter_map.has_like_plasmas
 
 
 def test_a_trace_element_makes_it_bvvapec():
@@ -184,6 +208,9 @@ def test_a_damaged_file_gives_a_model_or_one_error(tmp_path_factory, data):
         ({"remove_lines": "w", "free_lines": "Fe XXV 7 1"}, "both"),
         ({"freeze": {"kT": 3}, "ties": {"kT": "abundance"}}, "both --freeze and --tie"),
         ({"model": "TBabs*apec*gsmooth"}, "acts on what follows"),
+        ({"model": "(gsmooth*apec)*TBabs"}, "end its product with the source"),
+        ({"start": {"Cr": 0.3}}, "it is not fitted"),
+        ({"model": "TBabs*bapec", "freeze": {"nh": 0.5}}, "frozen already"),
         ({"model": "missing.xcm"}, "check the path"),
     ],
 )

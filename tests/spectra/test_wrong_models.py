@@ -47,7 +47,7 @@ def fit_counts(toy_rmf):
     return run
 
 
-@pytest.mark.parametrize("options", [{}, {"fit": False}, {"free": ["nh"]}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"fit": False}, {"free": ["nh"]}, {"start": {"kT": 4}}], ids=str)
 def test_a_nucleus_is_flagged_and_a_plasma_is_not(fit_counts, fold, options):
     assert share(fit_counts(drawn(nucleus(800)), **options), Status.IMPOSTOR) >= 0.95
     assert share(fit_counts(drawn(scaled(fold(toy.PLASMA), 800)), **options), Status.IMPOSTOR) == 0

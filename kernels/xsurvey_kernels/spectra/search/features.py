@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 
@@ -22,24 +23,51 @@ ROUNDS, WORTH_ANOTHER_ROUND = 3, 9.0  # one line may have taken another's place
 Scan = Callable[[Candidates], Candidates]
 
 
-def feature_scans(search: Search) -> list[Scan]:
-    """Each takes coarse fits, and gives starting points."""
+def _movable(search: Search, term: Term, role: Role) -> np.ndarray:
     structure, (low, high) = search.parameter_map, search.space.bounds
     movable = np.setdiff1d(np.flatnonzero(low < high), structure.coordinates_in(structure.plasma_terms))
-    scans: dict[int, Scan] = {}
-    for term in structure.expression.terms:
-        own = np.intersect1d(movable, term.slots)
-        for centre in np.intersect1d(own, structure.with_role(Role.CENTRE)):
-            scans.setdefault(centre, partial(_line_starts, search, term, centre))
-        for shift in np.intersect1d(own, structure.with_role(Role.SHIFT)) if term.component.is_additive else ():
-            scans.setdefault(shift, partial(_shift_starts, search, shift))
-    return list(scans.values())
+    return np.intersect1d(np.intersect1d(movable, term.slots), structure.with_role(role))
+
+
+def free_lines(search: Search) -> dict[int, Term]:
+    """By the coordinate of its energy, the first line that has it."""
+    terms = reversed(search.parameter_map.expression.terms)
+    return dict(sorted({int(centre): term for term in terms for centre in _movable(search, term, Role.CENTRE)}.items()))
+
+
+def feature_scans(search: Search) -> list[Scan]:
+    """Each takes coarse fits, and gives starting points."""
+    lines, sources = free_lines(search), search.parameter_map.sources
+    shifts = {int(shift) for term in sources for shift in _movable(search, term, Role.SHIFT)}
+    return [
+        *(partial(_line_starts, search, term, centre) for centre, term in lines.items()),
+        *(partial(_shift_starts, search, shift) for shift in sorted(shifts)),
+        *(
+            partial(_swapped, search, one, other)
+            for one, other in combinations([item for item in lines.items() if item[1] in sources], 2)
+            if one[1].component != other[1].component
+        ),
+    ]
+
+
+def strongest_features(search: Search, fits: Candidates) -> Iterator[tuple[Candidates, np.ndarray]]:
+    """Starts with a free line at one excess over the fits; and the batch's cells on the scan's grid that it covers."""
+    log_energies = search.space.log_energies
+    for centre, term in free_lines(search).items():
+        starts, places, windows = _at_excesses(search, term, centre, fits, share=0)
+        rank = np.arange(len(places)) - np.searchsorted(starts.rows, starts.rows)
+        for chosen in (rank == each for each in np.unique(rank)):
+            is_covered = np.zeros((len(search.batch.total), len(log_energies)), bool)
+            is_covered[starts.rows[chosen]] = (
+                np.abs(np.arange(len(log_energies)) - places[chosen, None]) <= windows[chosen, None] + 1
+            )
+            yield starts.take(chosen), is_covered.repeat(CELLS_PER_BIN, axis=1)
 
 
 def with_features_found(search: Search, coarse: Candidates) -> Candidates:
     """`coarse` has one fit for each spectrum, by rising row."""
     scans, going = feature_scans(search), np.ones(len(coarse.rows), bool)
-    for _ in range(ROUNDS if len(scans) > 1 else len(scans)):
+    for _ in range(ROUNDS):
         before = coarse.minima.cstat
         for scan in scans if going.any() else ():
             coarse = join(coarse, search.refit(scan(coarse.take(going)), exact=False)).best_per_spectrum()
@@ -47,11 +75,39 @@ def with_features_found(search: Search, coarse: Candidates) -> Candidates:
     return coarse
 
 
+def _swapped(search: Search, one: tuple[int, Term], other: tuple[int, Term], fits: Candidates) -> Candidates:
+    """Two lines of unlike shapes, each in the other's place."""
+    starts = fits.copy()
+    for (_, term), (centre, _) in ((one, other), (other, one)):
+        own = search.parameter_map.coordinates_in([term])
+        own = np.setdiff1d(own, search.parameter_map.with_role(Role.SHIFT, Role.NORM))
+        starts.minima.coords[:, own] = search.space.start[own]
+        starts.minima.coords[:, one[0] + other[0] - centre] = fits.minima.coords[:, centre]
+    return starts
+
+
 def _line_starts(search: Search, term: Term, centre: int, fits: Candidates) -> Candidates:
-    """At the most significant excesses, or deficits, over the model without the line."""
+    """But for where the line already lies."""
+    starts, _, windows = _at_excesses(search, term, centre, fits, RIVAL_SHARE)
+    own, strength = fits.minima.coords[np.searchsorted(fits.rows, starts.rows)], _strength(term)
+    step = np.diff(search.space.log_energies[:2])[0]
+    is_there = np.abs(np.log(starts.minima.coords[:, centre] / own[:, centre])) < step * windows / 2
+    has_faded = strength < own.shape[1] and own[:, strength] == 0
+    return starts.take(has_faded | ~is_there | (windows > WINDOWS[2]))
+
+
+def _strength(term: Term) -> int:
+    roles = [each.role for each in term.component.parameters]
+    return term.slots[roles.index(Role.DEPTH)] if Role.DEPTH in roles else term.norm
+
+
+def _at_excesses(
+    search: Search, term: Term, centre: int, fits: Candidates, share: float
+) -> tuple[Candidates, np.ndarray, np.ndarray]:
+    """Starts at the most significant excesses, or deficits, over the model without the line; their bins and widths."""
     space, without = search.space, fits.copy()
     slots = {each.role: slot for each, slot in zip(term.component.parameters, term.slots, strict=True)}
-    strength = term.norm if term.component.is_additive else slots[Role.DEPTH]
+    strength = _strength(term)
     signs, hidden = ([1], [term]) if term.component.is_additive else ([-1], [])
     if strength < len(space.start) and search.parameter_map.parameters[strength].role is not Role.NORM:
         without.minima.coords[:, strength] = np.clip(0, *space.bounds[:, strength])
@@ -65,15 +121,13 @@ def _line_starts(search: Search, term: Term, centre: int, fits: Candidates) -> C
     energies, step = np.exp(space.log_energies) * stretch[:, None], np.diff(space.log_energies[:2])[0]
     low, high = space.bounds[:, centre] * np.exp([-step, step])
     windows = np.array(WINDOWS)[excess.argmax(axis=0)]
-    fit, place = _peaks(np.where((energies > low) & (energies < high), excess.max(axis=0), 0), windows)
+    fit, place = _peaks(np.where((energies > low) & (energies < high), excess.max(axis=0), 0), windows, share)
     starts, energy, window = without.take(fit), energies[fit, place], windows[fit, place]
     starts.minima.coords[:, centre] = energy
     if (width := slots.get(Role.SIGMA, len(space.start))) < len(space.start):
         sigma, floor = energy * window * step / SIGMAS_PER_WINDOW, float(space.coarse.source.velocity_floor)
         starts.minima.coords[:, width] = coordinate_of(Role.SIGMA, sigma, floor)
-    is_there = np.abs(np.log(energy / fits.minima.coords[fit, centre])) < step * window / 2
-    has_faded = np.all(fits.minima.coords == without.minima.coords, axis=1)[fit]
-    return starts.take(has_faded | ~is_there | (window > WINDOWS[2]))
+    return starts, place, window
 
 
 def _shift_starts(search: Search, shift: int, fits: Candidates) -> Candidates:
@@ -107,7 +161,7 @@ def _shift_starts(search: Search, shift: int, fits: Candidates) -> Candidates:
     sigmas = correlation(counts - baseline, pattern) / np.sqrt(correlation(baseline, pattern**2).clip(0) + 1)
     shifts, (low, high) = fits.minima.coords[:, [shift]] - lags * step, space.bounds[:, shift]
     allowed = np.where((shifts > low - step) & (shifts < high + step), sigmas, 0)
-    fit, place = _peaks(allowed, np.full(sigmas.shape, WINDOWS[2]))
+    fit, place = _peaks(allowed, np.full(sigmas.shape, WINDOWS[2]), RIVAL_SHARE)
     starts = fits.take(fit)
     starts.minima.coords[:, shift] = shifts[fit, place]
     return starts.take(np.abs(lags[place]) > 1)
@@ -126,7 +180,7 @@ def _sums(values: np.ndarray, window: int) -> np.ndarray:
     return (totals[:, window:] - totals[:, :-window]).astype(np.float32).clip(0)
 
 
-def _peaks(sigmas: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _peaks(sigmas: np.ndarray, widths: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
     """The rows and places of those worth fitting. Each hides what lies within its own width."""
 
     def highest(left: np.ndarray) -> Iterator[np.ndarray]:
@@ -135,6 +189,6 @@ def _peaks(sigmas: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarr
             yield np.where(left[each, place] > least, place, -1)
             left = np.where(np.abs(np.arange(left.shape[1]) - place[:, None]) > widths[each, place, None], left, 0)
 
-    each, least = np.arange(len(sigmas)), np.maximum(MIN_SIGMAS, RIVAL_SHARE * sigmas.max(axis=1))
+    each, least = np.arange(len(sigmas)), np.maximum(MIN_SIGMAS, share * sigmas.max(axis=1))
     places = np.array(list(highest(sigmas))).T
     return np.nonzero(places >= 0)[0], places[places >= 0]

@@ -1,10 +1,12 @@
 """Moves between nested models: adds plasmas to a fit, and takes from it the extras that it does not need."""
 
+from itertools import product
+
 import numpy as np
 
 from xsurvey_kernels.spectra.models.coordinates import line_width
 from xsurvey_kernels.spectra.models.parameter_map import ABSENT
-from xsurvey_kernels.spectra.models.parameters import KT, NORM, REDSHIFT, VELOCITY
+from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, KT, NORM, REDSHIFT, VELOCITY, Role
 from xsurvey_kernels.spectra.search.minimum import distinct, polish
 from xsurvey_kernels.spectra.search.space import Candidates, Search, join
 
@@ -16,6 +18,7 @@ DECISIVE, GOOD_FIT_SIGMAS = 100.0, 3.0  # a fall in cstat and a goodness after w
 # Ways to split a plasma: the changes in ln kT of what stays and of what leaves, and the share of the norm that leaves.
 EVEN_SPLITS = ((-0.35, 0.35, 0.5), (-0.8, 0.4, 0.6))
 UNEVEN_SPLITS = ((0.1, -0.9, 0.15), (-0.15, 0.9, 0.2), (0.02, -1.9, 0.03))
+FRESH_PAIRS, THICK_COLUMN = ((0.6, 4.0), (4.0, 0.6)), 2.0  # keV, and 1e22 cm^-2
 DISTANT_REDSHIFTS = 3
 
 
@@ -58,6 +61,8 @@ def _uneven_splits(search: Search, best: Candidates, present: int) -> list[np.nd
     plasmas, coords = search.parameter_map.plasmas, best.minima.coords
     first, new = plasmas[0], plasmas[present]
     starts = [_split(coords, old, new, way) for old in plasmas[:present] for way in UNEVEN_SPLITS]
+    if not _are_interchangeable(search):
+        starts += _fresh_pairs(search, coords, first, new)
     if new[REDSHIFT] != first[REDSHIFT]:
         peaks = search.scan(best.rows, coords[:, first], thorough=True).coords[..., REDSHIFT]
         is_near = np.abs(peaks - coords[:, first[REDSHIFT], None]) < 3 * line_width(coords[:, first[VELOCITY], None])
@@ -65,6 +70,18 @@ def _uneven_splits(search: Search, best: Candidates, present: int) -> list[np.nd
         for shift in np.take_along_axis(peaks, order, axis=1).T:
             starts.append(_split(coords, first, new, (0, 0, 0.3)))
             starts[-1][:, new[REDSHIFT]] = shift
+    return starts
+
+
+def _fresh_pairs(search: Search, coords: np.ndarray, old: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
+    """Where plasmas are unlike, as behind unlike absorbers, the fit of one alone says little of either."""
+    space, columns = search.space, search.parameter_map.with_role(Role.COLUMN)
+    columns, starts = columns[space.bounds[0, columns] < space.bounds[1, columns]], []
+    for temperatures, is_absorbed in product(FRESH_PAIRS, range(1 + bool(len(columns)))):
+        starts.append(start := _split(coords, old, new, (0, 0, 0.5)))
+        start[:, [old[KT], new[KT]]] = np.log(temperatures)
+        start[:, [old[ABUNDANCE], new[ABUNDANCE]]] = space.start[[old[ABUNDANCE], new[ABUNDANCE]]]
+        start[:, columns] = THICK_COLUMN if is_absorbed else space.start[columns]
     return starts
 
 

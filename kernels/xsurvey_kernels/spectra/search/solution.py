@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from xsurvey_kernels.spectra.search import nested
-from xsurvey_kernels.spectra.search.features import feature_scans, with_features_found
+from xsurvey_kernels.spectra.search.features import WORTH_ANOTHER_ROUND, feature_scans, free_lines, with_features_found
 from xsurvey_kernels.spectra.search.minimum import find_minimum, is_other_redshift, polish
 from xsurvey_kernels.spectra.search.nodes import across_nodes
 from xsurvey_kernels.spectra.search.space import Candidates, Search, join
-from xsurvey_kernels.spectra.search.starts import CLEARLY_LOWER, from_given, without_plasma
+from xsurvey_kernels.spectra.search.starts import beside_a_line, from_given, without_plasma
 
 WORTH_TESTING = 0.02  # the classifier's probability of more plasmas
+CLEARLY_LOWER = 0.2  # in cstat, of two coarse fits
 SUSPECT_SIGMAS = 2.5  # a goodness that earns a test, whatever the classifier says
 
 
@@ -56,20 +57,26 @@ def solve(
         best = best.replaced(has_extras, found)
         has_extras[has_extras] = kept
     if odds is None and not test_extras and (feature_scans(search) or search.space.given is not None):
-        best, runner_up = _with_users_features(search, best, runner_up)
+        best, runner_up = _with_users_features(search, best, runner_up, guess)
     best, error_grows = across_nodes(search, best)
     return Solution(
         nested.by_temperature(search, best, search.space.given), runner_up, error_grows, plasmas, has_extras
     )
 
 
-def _with_users_features(search: Search, best: Candidates, runner_up: np.ndarray) -> tuple[Candidates, np.ndarray]:
+def _with_users_features(
+    search: Search, best: Candidates, runner_up: np.ndarray, guess: np.ndarray
+) -> tuple[Candidates, np.ndarray]:
     """After a fit from the user's own start, and the scans for lines; and how far other redshifts then lie above."""
     coarse, first = search.refit(best, exact=False), search.parameter_map.plasmas[0]
     found, is_in_doubt = coarse, np.isfinite(runner_up) | ~(best.minima.goodness < SUSPECT_SIGMAS)
     if search.space.given is not None:
         found = join(coarse, from_given(search, best, is_in_doubt)).best_per_spectrum()
     found = with_features_found(search, found)
+    is_in_doubt |= found.minima.cstat < coarse.minima.cstat - WORTH_ANOTHER_ROUND
+    if is_in_doubt.any() and free_lines(search):
+        rivals = beside_a_line(search, found.take(is_in_doubt), guess[is_in_doubt].clip(*search.space.bounds[:, first]))
+        found = found.replaced(is_in_doubt, with_features_found(search, rivals))
     is_lower = found.minima.cstat < coarse.minima.cstat - CLEARLY_LOWER
     better = join(best, polish(search, found.take(is_lower))).best_per_spectrum()
     has_moved = is_other_redshift(better.minima.coords[:, first], best.minima.coords[:, first])

@@ -1,15 +1,18 @@
 """Each spectrum's first coarse fit: the best from several starting points."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from xsurvey_kernels.spectra.baseline import Gridded
 from xsurvey_kernels.spectra.models.coordinates import line_width
 from xsurvey_kernels.spectra.models.parameter_map import ABSENT
 from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, KT, NORM, REDSHIFT, VELOCITY, Role
-from xsurvey_kernels.spectra.search.features import with_features_found
+from xsurvey_kernels.spectra.search.features import strongest_features, with_features_found
 from xsurvey_kernels.spectra.search.space import Candidates, Search, SearchSpace, join
 
-CLEARLY_LOWER = 0.2  # in cstat, of two coarse fits
 FAR_WIDTHS = 10.0
+HOTTEST_GUESS, USUAL_ABUNDANCE = 7.0, 0.6  # in place of a network's guess that a strange line may have misled
 NEUTRAL_IRON_SHIFT = np.log(6.40 / 6.70)  # in ln(1 + z), if the line that was taken for Fe XXV is neutral
 MIN_SOURCE_SHARE = 0.05
 COOLER = (-1.0, 0.3)  # in ln kT and abundance
@@ -41,7 +44,7 @@ def from_plasma(search: Search, rows: np.ndarray, plasma: np.ndarray, has_extras
 
 
 def without_plasma(search: Search, rows: np.ndarray) -> Candidates:
-    """Lines are found first, and stay put while the continuum tries its other starts.
+    """Lines stay put until the continuum has tried its starts, or they would stand in for a part of it.
 
     The norm starts at the flux of a flat spectrum with as many counts.
     """
@@ -49,17 +52,33 @@ def without_plasma(search: Search, rows: np.ndarray) -> Candidates:
     start, held = np.tile(space.start, (len(rows), 1)), np.zeros(len(space.start), bool)
     counts, area = (np.asarray(values)[rows].sum(axis=1) for values in search.batch.gridded)
     start[:, structure.norm] = np.log((counts + 1) / (area + 1e-20))
-    first = start if space.given is None else _scaled_to_counts(search, rows, np.tile(space.given, (len(rows), 1)))
-    best = with_features_found(search, search.fit(rows, first, held, exact=False))
-
-    positions = structure.with_role(Role.CENTRE, Role.SIGMA, Role.SHIFT)
-    start[:, positions], held[positions] = best.minima.coords[:, positions], True
-    if not (starts := _varied(search, [start], held) + ([] if space.given is None else [start])):
+    held[structure.with_role(Role.CENTRE, Role.SIGMA, Role.SHIFT)] = True
+    starts = [start, *_varied(search, [start], held)]
+    if space.given is not None:
+        starts.append(_scaled_to_counts(search, rows, np.tile(space.given, (len(rows), 1))))
+    best = search.fit(np.tile(rows, len(starts)), np.concatenate(starts), held, exact=False).best_per_spectrum()
+    if not (held & (space.bounds[0] < space.bounds[1])).any():
         return best
-    rivals = search.fit(np.tile(rows, len(starts)), np.concatenate(starts), held, exact=False).best_per_spectrum()
-    rivals = rivals.take(rivals.minima.cstat < best.minima.cstat - CLEARLY_LOWER)
-    rivals.minima.free[:] = True
-    return join(best, with_features_found(search, search.refit(rivals, exact=False))).best_per_spectrum()
+    best.minima.free[:] = True
+    return with_features_found(search, search.refit(best, exact=False))
+
+
+def beside_a_line(search: Search, best: Candidates, guess: np.ndarray) -> Candidates:
+    """Fits in which a free line takes one of the strongest features, and the plasma's redshift comes from the rest."""
+    first, bare, found = search.parameter_map.plasmas[0], best.copy(), [best]
+    abundances = [n for n, each in enumerate(search.parameter_map.parameters) if each.follows] + [first[ABUNDANCE]]
+    bare.minima.coords[:, abundances], guess = 0, guess.copy()
+    guess[:, KT], guess[:, ABUNDANCE] = np.minimum(guess[:, KT], np.log(HOTTEST_GUESS)), USUAL_ABUNDANCE
+    for starts, is_masked in strongest_features(search, bare):
+        gridded = Gridded(*(np.where(is_masked, np.float32(0), each) for each in search.batch.gridded))  # type: ignore[arg-type]
+        own = np.searchsorted(best.rows, starts.rows)
+        peaks = replace(search, batch=search.batch._replace(gridded=gridded)).scan(
+            starts.rows, guess[own], thorough=False
+        )
+        starts.minima.coords[:, abundances] = search.space.start[abundances]
+        starts.minima.coords[:, first] = peaks.coords[:, 0]
+        found.append(search.refit(starts, exact=False))
+    return join(*found).best_per_spectrum()
 
 
 def from_given(search: Search, best: Candidates, is_in_doubt: np.ndarray) -> Candidates:

@@ -19,7 +19,7 @@ from xsurvey.spectra.models.objective import objective_on, source_on
 from xsurvey.spectra.models.spec import ModelSpec
 from xsurvey_kernels.spectra.likelihood.objective import FoldedBackground
 from xsurvey_kernels.spectra.models.coordinates import coordinate_of, to_coordinates
-from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S, VELOCITY, Role
+from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S, REDSHIFT, VELOCITY, Role
 from xsurvey_kernels.spectra.search.batch import CELLS_PER_BIN
 from xsurvey_kernels.spectra.search.space import SearchSpace
 
@@ -37,7 +37,6 @@ class LoadedInstrument:
         bounds, start, structure = np.where(model.free, bounds, given), given.copy(), model.parameter_map
         start[np.intersect1d(structure.norms, structure.with_role(Role.AMPLITUDE))] = 0
         exact, coarse = _backgrounds(key, model, is_diagonal)
-        z0 = model.start_of("redshift") if z0 is None and model.has_starts else z0
         self.space = SearchSpace(
             exact=objective_on(instrument.exact_grid, model, *instrument.exact)._replace(background=exact),
             coarse=objective_on(instrument.coarse_grid, model, instrument.coarse)._replace(background=coarse),
@@ -82,8 +81,8 @@ def _other_starts(model: ModelSpec, bounds: np.ndarray, floor: float) -> list[tu
 
 
 def _restarts(instrument: Instrument, model: ModelSpec) -> np.ndarray:
-    restarts = [(0.0, 0.0)]
-    for slowest, fastest in model.bounds[:, model.parameter_map.plasmas[:1, VELOCITY]].T:
+    restarts, first = [(0.0, 0.0)], model.parameter_map.plasmas[:1]
+    for slowest, fastest in model.bounds[:, first[model.free[first[:, REDSHIFT]], VELOCITY]].T:
         velocity = np.clip(SCAN_VALUES["velocity"][0], slowest, fastest)  # few plasmas are calmer
         if instrument.bin_width > STEPPED_BIN_WIDTH * math.hypot(velocity / LIGHT_KM_S, IRON_THERMAL_WIDTH):
             restarts += [(sign * sigmas, 0) for sigmas in RESTART_SIGMAS for sign in (-1, 1)]

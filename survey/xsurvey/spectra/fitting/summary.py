@@ -53,7 +53,7 @@ def summarise_fits(config: FitConfig, search: Search, solution: Solution, veloci
     ends = np.where(profiled[:, None], as_values(intervals.ends), symmetric)
     is_limit = minima.free & (np.where(profiled[:, None], ends, values[:, None]) == bounds).any(axis=1)
 
-    is_pinned = (minima.free | is_tied) & is_of_source & ((values[:, None] == bounds) & (bounds != 0)).any(axis=1)
+    is_pinned = minima.free & is_of_source & ((values[:, None] == bounds) & (bounds != 0)).any(axis=1)
     for *shapes, amplitude in (term.slots for term in structure.sources):
         if amplitude in structure.extra_amplitudes:  # a component that may be absent can have any shape
             is_pinned[:, np.intersect1d(shapes, structure.extras).astype(int)] &= ~is_near[:, [amplitude]]
@@ -63,10 +63,11 @@ def summarise_fits(config: FitConfig, search: Search, solution: Solution, veloci
     if config.z0 is not None:
         velocities = _bulk_velocity(values[:, structure.plasmas[:1, REDSHIFT]], config.z0)
         is_ambiguous |= (np.abs(velocities) > MAX_BULK_VELOCITY).any(axis=1)
+    is_tie_broken = ~np.isclose(model.tied(values, within_limits=False), values, atol=0)[:, is_tied].all(axis=1)
     flags = {
         Status.NOT_CONVERGED: ~minima.converged | ~np.isfinite(minima.cstat) | intervals.found_lower,
         Status.AT_BOUND: is_limit[:, structure.plasmas.ravel()].any(axis=1),
-        Status.UNCONSTRAINED: is_loose | solution.kt_error_grows_past_node | is_pinned.any(axis=1),
+        Status.UNCONSTRAINED: is_loose | is_tie_broken | solution.kt_error_grows_past_node | is_pinned.any(axis=1),
         Status.AMBIGUOUS_REDSHIFT: is_ambiguous,
         Status.POOR_FIT: ~(minima.goodness < POOR_FIT_SIGMAS),
     }

@@ -1,7 +1,7 @@
 """From what has been said of each parameter to the bindings of a model, with its ties resolved."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 
 import numpy as np
@@ -21,14 +21,17 @@ from xsurvey_kernels.spectra.models.ties import Formula, evaluated
 REDSHIFT_ROOM = 1.1  # in 1 + z, above the source's own
 VELOCITY_ROOM = 3.0
 MAX_FORMULA_LENGTH = 2000
+TIE_SAMPLES = 1000
 
 
 class Binder:
     """Parameters that are tied as equals share one binding, under the first one's name; any other tie is a formula."""
 
-    def __init__(self, choices: Choices, span_of: Callable[[Choice], Span], atomdb: AtomdbFiles | None) -> None:
+    def __init__(
+        self, choices: Choices, span_of: Callable[[Choice], Span], atomdb: AtomdbFiles | None, z0: float | None
+    ) -> None:
         """`span_of` gives the range of a parameter that is neither frozen nor tied."""
-        self._choices, self._span_of, self._atomdb = choices, span_of, atomdb
+        self._choices, self._span_of, self._atomdb, self._z0 = choices, span_of, atomdb, z0
         self._groups: dict[Choice, list[Choice]] = {}  # by the one that the others are tied to
         self._formula = cache(self._resolved)
         self._visiting: list[Choice] = []
@@ -69,10 +72,9 @@ class Binder:
             raise XsurveyError(f"{choice.name}: its ties come to over {MAX_FORMULA_LENGTH} characters; simplify them")
         return formula if names_in(formula) else self._value(choice, formula)
 
-    def _value(self, choice: Choice, formula: Formula) -> float:
-        starts = {name: np.float64(self._choices.by_name[name].start) for name in names_in(formula)}
+    def _value(self, choice: Choice, formula: Formula, starts: Mapping[str, float] = {}) -> float:
         with np.errstate(all="ignore"):
-            value = float(evaluated(formula, starts, np))
+            value = float(evaluated(formula, {name: np.float64(start) for name, start in starts.items()}, np))
         if not math.isfinite(value):
             raise XsurveyError(f"{choice.name}: its tie gives {value} at the starting values; change those, or the tie")
         return value
@@ -85,6 +87,7 @@ class Binder:
             each.is_of_plasma and each.parameter.name in (*NAMES, "kT_sigma") for each in self._groups[root]
         )
         norms = [each for each in self._choices.numbered() if each.parameter.role in NORMS]
+        norms = [each for each in norms if each.term and not each.term.component.is_line] or norms
         is_only_norm = root is norms[0] and all(each.tie or (each.is_frozen and each.is_constant) for each in norms)
         return not (is_needed or is_only_norm)
 
@@ -95,25 +98,44 @@ class Binder:
             value = max(formula, MIN_NORM) if root.is_from_file and first.parameter.role is Role.NORM else formula
             binding = bound(first.name, first.parameter, (value, value), self._atomdb)
             return binding._replace(is_constant=self._is_constant(root), owner=owner)
-        start = root.start if root.tie is None else self._value(root, formula)
-        span = self._span_of(root) if root.tie is None else (-math.inf, math.inf)
-        if root.tie or root.is_from_file:
-            span = _within_limits(span, first, start, self._atomdb)
-        binding = bound(first.name, first.parameter, span, self._atomdb)
-        named = substituted(formula, lambda name: self._groups[self._choices.by_name[name]][0].name)
-        text = None if root.tie is None else written_formula(named)
-        return binding._replace(start=min(max(float(start), binding.low), binding.high), owner=owner, formula=text)
+        if root.tie is None:
+            span = (
+                self._within_limits(self._span_of(root), first, root.start)
+                if root.is_from_file
+                else self._span_of(root)
+            )
+            binding = bound(first.name, first.parameter, span, self._atomdb)
+            return binding._replace(start=min(max(float(root.start), binding.low), binding.high), owner=owner)
+        sources = {name: self._binding(self._choices.by_name[name]) for name in names_in(formula)}
+        binding = bound(first.name, first.parameter, self._span_of_tie(first, formula, sources), self._atomdb)
+        start = self._value(root, formula, {name: source.start for name, source in sources.items()})
+        text = written_formula(substituted(formula, lambda name: sources[name].name))
+        return binding._replace(start=min(max(start, binding.low), binding.high), owner=owner, formula=text)
 
+    def _span_of_tie(self, choice: Choice, formula: Formula, sources: Mapping[str, Binding]) -> Span:
+        """All that the parameter may be; but the tables of a redshift or a velocity span only what it can reach."""
+        limits = limits_of(choice.parameter, self._atomdb)
+        if choice.parameter.role not in (Role.SHIFT, Role.WIDTH):
+            return limits
+        shares = np.random.default_rng(0).choice([0, 0, 0.25, 0.5, 0.75, 1, 1], (len(sources), TIE_SAMPLES))
+        points = {
+            name: each.low + (each.high - each.low) * row
+            for (name, each), row in zip(sources.items(), shares, strict=True)
+        }
+        with np.errstate(all="ignore"):
+            values = np.nan_to_num(evaluated(formula, points, np)).clip(*limits)
+        return float(values.min()), float(values.max())
 
-def _within_limits(span: Span, choice: Choice, start: float, atomdb: AtomdbFiles | None) -> Span:
-    """XSPEC's usual limits on a redshift or a velocity would make vast tables, so ours stand in for them."""
-    least, most = usual = limits_of(choice.parameter, atomdb)
-    if choice.parameter.role is Role.SHIFT:
-        usual = redshifts_around(min(max(start, least), most))
-    elif choice.is_of_plasma and choice.parameter.role is Role.WIDTH and span[1] >= most / 2:
-        return max(span[0], least), min(max(Plasma.velocity.range[1], VELOCITY_ROOM * start), most)
-    low, high = (own if least <= own <= most else ours for own, ours in zip(span, usual, strict=True))
-    return low, high
+    def _within_limits(self, span: Span, choice: Choice, start: float) -> Span:
+        """XSPEC's usual limits on a redshift or a velocity would make vast tables, so ours stand in for them."""
+        least, most = usual = limits_of(choice.parameter, self._atomdb)
+        if choice.parameter.role is Role.SHIFT:
+            ends = [redshifts_around(min(max(each, least), most)) for each in (start, self._z0) if each is not None]
+            usual = min(low for low, _ in ends), max(high for _, high in ends)
+        elif choice.is_of_plasma and choice.parameter.role is Role.WIDTH and span[1] >= most / 2:
+            return max(span[0], least), min(max(Plasma.velocity.range[1], VELOCITY_ROOM * start), most)
+        low, high = (own if least < own < most else ours for own, ours in zip(span, usual, strict=True))
+        return low, high
 
 
 def redshifts_around(z0: float) -> Span:

@@ -182,6 +182,9 @@ class _Builder:
                     raise XsurveyError(f"{choice.name} has both {other} and {option}; give one")
             options[choice].append(option)
             self.choices.apply(choice, setting)
+        self.stated_values = [choice for choice, given in options.items() if "--freeze" in given]
+        for choice in (each for each, given in options.items() if "--start" in given and (each.is_frozen or each.tie)):
+            raise XsurveyError(f"--start {choice.name}: it is not fitted; add --free, or use --freeze")
         if preset and (column := self.choices.by_name["nh"]).is_named and column.is_frozen:
             raise XsurveyError("--freeze nh: it is held at --nh unless you pass --free nh; leave this out")
         for choice in (each for each in self.choices if preset and each.is_of_plasma and not each.is_named):
@@ -226,7 +229,9 @@ class _Builder:
             raise XsurveyError(
                 f"--nh {nh:g}: must lie in 0-{COLUMN.range[1]:g}; its unit is 1e22 cm^-2, so 1.4e21 is 0.14"
             )
-        for choice in unset or columns[:1]:
+        for choice in unset or [each for each in columns if not each.tie][:1] or columns[:1]:
+            if choice.tie or (choice.is_frozen and choice in self.stated_values):
+                raise XsurveyError(f"--nh: {choice.name} is {'tied' if choice.tie else 'frozen'} already; give one")
             choice.start = nh
 
     def _place_at_z0(self, is_needed: bool) -> None:
@@ -250,7 +255,7 @@ class _Builder:
             raise XsurveyError(f"{origin} {abund}: unknown table; use one of {', '.join(atomic.abundance_tables())}")
         terms = (*self.expression.terms, *(self.background.terms if self.background else ()))
         with _blaming(self.definition):
-            binder = Binder(self.choices, span_of, self.atomdb)
+            binder = Binder(self.choices, span_of, self.atomdb, self.z0)
             model = ModelSpec(
                 self.expression, tuple(map(binder.links, terms)), binder.bindings(), abund, self.atomdb,
                 binder.aliases(), sampled(terms), self.background,

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from xsurvey.errors import XsurveyError
 from xsurvey.options import Span
 from xsurvey.spectra.models.definition import Setting
+from xsurvey.spectra.models.expression import numbered
 from xsurvey.spectra.models.formula import parse_formula, substituted
-from xsurvey.spectra.models.spec import BACKGROUND_SCALE, numbered_terms
+from xsurvey.spectra.models.spec import BACKGROUND_SCALE
 from xsurvey_kernels.spectra.models.parameter_map import Node, Term
 from xsurvey_kernels.spectra.models.parameters import Parameter
 from xsurvey_kernels.spectra.models.ties import Formula
@@ -66,7 +67,7 @@ class Choices:
 
     def numbered(self, is_background: bool = False) -> list[Choice]:
         """In XSPEC's order."""
-        terms = numbered_terms(self._expressions[is_background])
+        terms = numbered(expression.terms if (expression := self._expressions[is_background]) else ())
         return [self.by_term[term.number][each.name] for term in terms for each in term.component.in_xspec(None)[1]]
 
     def find(self, key: str, is_background: bool = False) -> Choice | None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.atomic.transitions import Transition
@@ -15,6 +16,8 @@ from xsurvey.spectra.models.component import Multiplicative as Multiplicative
 from xsurvey.spectra.models.components import absorption, apec, continuum, convolution, lines, tables  # noqa: F401
 from xsurvey.store.provenance import InputFile
 from xsurvey_kernels.spectra.models.parameter_map import Group, Node, Term, is_additive
+
+NodeT = TypeVar("NodeT", bound=Node)
 
 MAX_LENGTH, MAX_COMPONENTS = 4000, 100
 SHORT_NAMES = {"po": "powerlaw", "pow": "powerlaw", "zpow": "zpowerlw", "gauss": "gaussian", "const": "constant"}
@@ -69,18 +72,22 @@ def parse(text: str, folders: Sequence[Path] = (Path(),), first_number: int = 0)
         raise fault("is not an expression; write as in TBabs*(bapec + powerlaw)") from None
     if not is_additive(whole):
         raise fault("emits nothing; add a source such as bapec")
-    if _has_idle_convolution(whole):
-        raise fault("a convolution acts on what follows it; put it before a source, as in gsmooth*apec")
+    if _has_misplaced_convolution(whole):
+        raise fault("a convolution acts on what follows it; end its product with the source, as in gsmooth*gabs*apec")
     return whole
 
 
-def _has_idle_convolution(node: Node) -> bool:
+def _has_misplaced_convolution(node: Node) -> bool:
+    """Of a factor behind the source it would be unclear whether the convolution covers it."""
     if isinstance(node, Term):
         return False
-    trailing = itertools.takewhile(lambda part: not is_additive(part), reversed(node.parts))
-    return any(term.component.is_convolution for part in trailing for term in part.terms) or any(
-        map(_has_idle_convolution, node.parts)
-    )
+    has_one = any(isinstance(part, Term) and part.component.is_convolution for part in numbered(node.parts))
+    return (has_one and not is_additive(node.parts[-1])) or any(map(_has_misplaced_convolution, node.parts))
+
+
+def numbered(nodes: Sequence[NodeT]) -> list[NodeT]:
+    """Those whose parameters XSPEC numbers: a gain is the response's."""
+    return [node for node in nodes if not (isinstance(node, Term) and node.component.xspec == "gain")]
 
 
 def written(node: Node, name_of: Callable[[Term], str] = lambda term: term.component.xspec) -> str:

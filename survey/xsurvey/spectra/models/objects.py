@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.models.definition import Definition, Setting
+from xsurvey.spectra.models.expression import SHORT_NAMES
 
 
 class Free(NamedTuple):
@@ -85,7 +86,8 @@ class Model:
         """A component that stands twice has the same settings in both places, but is not tied to itself."""
         seen, labels = Counter[str](), []
         for leaf in self._leaves:
-            seen[name := leaf._text.partition("{")[0].strip().lower()] += 1
+            name = leaf._text.partition("{")[0].strip().lower()
+            seen[name := SHORT_NAMES.get(name, name)] += 1
             labels.append(f"{name}_{seen[name]}")
 
         def text_of(part: str | tuple[Model, str]) -> str:

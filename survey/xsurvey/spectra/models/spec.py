@@ -137,13 +137,13 @@ class ModelSpec:
             for low, high in [self.bounds[:, n].tolist()]
         )
 
-    def tied(self, values: np.ndarray) -> np.ndarray:
+    def tied(self, values: np.ndarray, within_limits: bool = True) -> np.ndarray:
         """The coordinates' values along the last axis, with each that has a formula set by it."""
         values = np.array(values, float)
         for index, formula, sources, limits in self.ties:
             with np.errstate(all="ignore"):
                 value = evaluated(formula, {name: values[..., slot] for name, slot in sources}, np)
-            values[..., index] = np.clip(value, *limits)
+            values[..., index] = np.clip(value, *limits) if within_limits else value
         return values
 
     def _has_like_plasmas(self, node: Node) -> bool:
@@ -164,7 +164,7 @@ class ModelSpec:
         rests = {
             (
                 term.component.is_thermal,
-                *(each[name] != each["abundance"] and _identity(each[name]) for name in [*each][len(NAMES) :]),
+                *(None if each[name] == each["abundance"] else _identity(each[name]) for name in [*each][len(NAMES) :]),
             )
             for term, each in zip(plasmas, own, strict=True)
         }
@@ -255,11 +255,6 @@ class ModelSpec:
 
 def _identity(binding: Binding) -> str | float:
     return binding.start if binding.is_constant else binding.name
-
-
-def numbered_terms(expression: Node | None) -> list[Term]:
-    """Those whose parameters XSPEC numbers: a gain is the response's."""
-    return [term for term in (expression.terms if expression else ()) if term.component.xspec != "gain"]
 
 
 def limits_of(parameter: Parameter, atomdb: AtomdbFiles | None) -> Span:

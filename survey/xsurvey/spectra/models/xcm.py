@@ -96,7 +96,9 @@ class _Reader:
             formula = re.sub(rf"\b{model}:p?(?=\d)", "p", text[1:].strip()) if model else text[1:].strip()
             if ":" in formula:
                 raise ValueError(f"{text!r} ties two models together, which cannot be done here; freeze it")
-            return Setting(tie=f"p{formula}" if formula.isdigit() else formula)
+            if not re.search(r"\b[pP]\d", formula):  # XSPEC then takes whole numbers for parameters
+                formula = re.sub(r"(?<![\w.])(?<![eE][-+])\d+(?![\w.])", r"p\g<0>", formula)
+            return Setting(tie=formula)
         words = text.replace(",", " ").split()
         if len(words) not in (1, 2, 6) or not all(re.fullmatch(_NUMBER, word) for word in words):
             raise ValueError(f"{text[:80]!r} is not a value, a step and four limits; save the file again")

@@ -11,9 +11,9 @@ from xsurvey.options import Span
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic.transitions import Transition
 from xsurvey.spectra.models.component import Binding
-from xsurvey.spectra.models.expression import mapped, written
+from xsurvey.spectra.models.expression import mapped, numbered, written
 from xsurvey.spectra.models.formula import parse_formula, substituted, written_formula
-from xsurvey.spectra.models.spec import ModelSpec, numbered_terms
+from xsurvey.spectra.models.spec import ModelSpec
 from xsurvey_kernels.spectra.models.parameter_map import Group, Node, Term
 from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S
 
@@ -42,7 +42,7 @@ def xspec_numbers(model: ModelSpec) -> dict[str, int]:
 def _numbers(model: ModelSpec, expression: Node | None) -> dict[str, int]:
     listed = [
         ((term.number, parameter.name), own[parameter.name])
-        for term in numbered_terms(expression)
+        for term in numbered(expression.terms if expression else ())
         for own in [model.bindings_of(term)]
         for parameter in term.component.in_xspec(own)[1]
     ]
@@ -64,7 +64,7 @@ def model_for(model: ModelSpec, values: Mapping[str, float]) -> XspecModel:
     values = {binding.name: binding.start for binding in model.bindings} | dict(values)
     whole = mapped(model.expression, lambda term: None if absent & {*model.links[term.number]} else term)
     whole, gain = whole or model.expression, None
-    if isinstance(whole, Group) and whole.terms[0] not in numbered_terms(whole):
+    if isinstance(whole, Group) and whole.terms[0] not in numbered(whole.terms):
         gain, whole = whole.terms[0], replace(whole, parts=whole.parts[1:])
     numbers = _numbers(model, whole)
 
