@@ -68,7 +68,7 @@ CASES = {
         [
             ("TBabs", {"nH": (1, 0.5, 2)}),
             ("atable", {"tau": (2, 2, 8), "beta": 0.3, "T": (0.5, 0.35, 0.65), "norm": (1e-3, 1e-3, 3e-3)}),
-            ("powerlaw", {"PhoIndex": 1.2, "norm": (1e-4, 0.1, 0.3)}),
+            ("powerlaw", {"PhoIndex": 1.2, "norm": (1e-3, 3, 10)}),
         ],
         instrument="asca",
         exposure=1e5,

@@ -53,7 +53,7 @@ class Band:
         try:
             spans = Band.checked(np.clip(np.array(ignored, float, ndmin=2), *LIMITS).tolist()).ranges
         except (TypeError, ValueError, XsurveyError):
-            raise XsurveyError(f"--ignore {ignored}: give a low and then a high energy, in keV") from None
+            raise XsurveyError(f"--ignore {ignored}: give a low and then a high energy, in keV, not channels") from None
         ranges = list(self.ranges)
         for start, stop in spans:
             ranges = [part for low, high in ranges for part in ((low, min(high, start)), (max(low, stop), high))]

@@ -50,7 +50,7 @@ class ModelOptions(PlasmaOptions, total=False):
         _model("Also fit these, as in Si,S,Fe,nh,background_scale.", (), metavar="NAMES", typed_as=list[str]),
     ]
     start: Annotated[
-        Mapping[str, float] | None, _model("One more starting point.", metavar="NAME=VALUE", typed_as=list[str])
+        Mapping[str, float] | None, _model("Start a fit here too.", metavar="NAME=VALUE", typed_as=list[str])
     ]
     ties: Annotated[
         Mapping[str, str] | None,

@@ -45,11 +45,10 @@ def _best_of(search: Search, best: Candidates, present: int, starts: list[np.nda
 def _even_splits(search: Search, coords: np.ndarray, present: int) -> list[np.ndarray]:
     plasmas = search.parameter_map.plasmas
     starts, new = [], plasmas[present]
-    mirrored = (
-        [] if _are_interchangeable(search) else [(leaves, stays, 1 - share) for stays, leaves, share in EVEN_SPLITS]
-    )
+    if not _are_interchangeable(search):
+        starts += _fresh_pairs(search, coords, plasmas[0], new)
     for old in plasmas[:present]:
-        starts += [_split(coords, old, new, way) for way in (*EVEN_SPLITS, *mirrored)]
+        starts += [_split(coords, old, new, way) for way in EVEN_SPLITS]
         for side in (-1, 1) if new[REDSHIFT] != old[REDSHIFT] else ():  # two bulk velocities pass for one broad line
             starts.append(start := _split(coords, old, new, (-0.3, 0.3, 0.5)))
             start[:, [old[REDSHIFT], new[REDSHIFT]]] += side * line_width(coords[:, old[VELOCITY], None]) * [-0.8, 0.8]
@@ -62,7 +61,7 @@ def _uneven_splits(search: Search, best: Candidates, present: int) -> list[np.nd
     first, new = plasmas[0], plasmas[present]
     starts = [_split(coords, old, new, way) for old in plasmas[:present] for way in UNEVEN_SPLITS]
     if not _are_interchangeable(search):
-        starts += _fresh_pairs(search, coords, first, new)
+        starts += [_split(coords, first, new, (leaves, stays, 1 - share)) for stays, leaves, share in EVEN_SPLITS]
     if new[REDSHIFT] != first[REDSHIFT]:
         peaks = search.scan(best.rows, coords[:, first], thorough=True).coords[..., REDSHIFT]
         is_near = np.abs(peaks - coords[:, first[REDSHIFT], None]) < 3 * line_width(coords[:, first[VELOCITY], None])

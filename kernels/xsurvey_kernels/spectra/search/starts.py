@@ -9,8 +9,11 @@ from xsurvey_kernels.spectra.models.coordinates import line_width
 from xsurvey_kernels.spectra.models.parameter_map import ABSENT
 from xsurvey_kernels.spectra.models.parameters import ABUNDANCE, KT, NORM, REDSHIFT, VELOCITY, Role
 from xsurvey_kernels.spectra.search.features import strongest_features, with_features_found
+from xsurvey_kernels.spectra.search.residuals import coarse_goodness
 from xsurvey_kernels.spectra.search.space import Candidates, Search, SearchSpace, join
 
+SAME_MINIMUM = 0.5  # in cstat
+GOOD_FIT_SIGMAS, COARSE_SYSTEMATIC = 2.5, 0.005
 FAR_WIDTHS = 10.0
 HOTTEST_GUESS, USUAL_ABUNDANCE = 7.0, 0.6  # in place of a network's guess that a strange line may have misled
 NEUTRAL_IRON_SHIFT = np.log(6.40 / 6.70)  # in ln(1 + z), if the line that was taken for Fe XXV is neutral
@@ -44,7 +47,7 @@ def from_plasma(search: Search, rows: np.ndarray, plasma: np.ndarray, has_extras
 
 
 def without_plasma(search: Search, rows: np.ndarray) -> Candidates:
-    """Lines stay put until the continuum has tried its starts, or they would stand in for a part of it.
+    """From two starts that lie far apart; and from all the others too, unless those two agree on a good fit.
 
     The norm starts at the flux of a flat spectrum with as many counts.
     """
@@ -52,15 +55,31 @@ def without_plasma(search: Search, rows: np.ndarray) -> Candidates:
     start, held = np.tile(space.start, (len(rows), 1)), np.zeros(len(space.start), bool)
     counts, area = (np.asarray(values)[rows].sum(axis=1) for values in search.batch.gridded)
     start[:, structure.norm] = np.log((counts + 1) / (area + 1e-20))
+    # Lines stay put until the continuum is found, or they would stand in for a part of it.
     held[structure.with_role(Role.CENTRE, Role.SIGMA, Role.SHIFT)] = True
-    starts = [start, *_varied(search, [start], held)]
+    far, others = start.copy(), _varied(search, [start], held)
+    for index, coordinate in space.other_starts:
+        far[:, index] = far[:, index] if held[index] else coordinate
     if space.given is not None:
-        starts.append(_scaled_to_counts(search, rows, np.tile(space.given, (len(rows), 1))))
-    best = search.fit(np.tile(rows, len(starts)), np.concatenate(starts), held, exact=False).best_per_spectrum()
-    if not (held & (space.bounds[0] < space.bounds[1])).any():
+        start, others = _scaled_to_counts(search, rows, np.tile(space.given, (len(rows), 1))), [start, *others]
+
+    def fitted(chosen: np.ndarray, starts: list[np.ndarray]) -> tuple[Candidates, np.ndarray]:
+        found = search.fit(
+            np.tile(rows[chosen], len(starts)), np.concatenate([each[chosen] for each in starts]), held, exact=False
+        )
+        best, spread = found.best_per_spectrum(), np.ptp(found.minima.cstat.reshape(len(starts), -1), axis=0)
+        if (held & (space.bounds[0] < space.bounds[1])).any():
+            best.minima.free[:] = True
+            best = join(search.refit(best, exact=False), with_features_found(search, best)).best_per_spectrum()
+        return best, spread
+
+    best, spread = fitted(np.ones(len(rows), bool), [start, far] if others else [start])
+    if not others:
         return best
-    best.minima.free[:] = True
-    return with_features_found(search, search.refit(best, exact=False))
+    goodness = coarse_goodness(search, rows, best.minima.coords, COARSE_SYSTEMATIC)
+    if not (in_doubt := ~((spread < SAME_MINIMUM) & (goodness < GOOD_FIT_SIGMAS) & best.minima.converged)).any():
+        return best
+    return join(best, fitted(in_doubt, others)[0]).best_per_spectrum()
 
 
 def beside_a_line(search: Search, best: Candidates, guess: np.ndarray) -> Candidates:
@@ -73,7 +92,7 @@ def beside_a_line(search: Search, best: Candidates, guess: np.ndarray) -> Candid
         gridded = Gridded(*(np.where(is_masked, np.float32(0), each) for each in search.batch.gridded))  # type: ignore[arg-type]
         own = np.searchsorted(best.rows, starts.rows)
         peaks = replace(search, batch=search.batch._replace(gridded=gridded)).scan(
-            starts.rows, guess[own], thorough=False
+            starts.rows, guess[own], thorough=True
         )
         starts.minima.coords[:, abundances] = search.space.start[abundances]
         starts.minima.coords[:, first] = peaks.coords[:, 0]

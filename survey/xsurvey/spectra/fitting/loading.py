@@ -4,6 +4,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -79,12 +80,13 @@ def by_instrument(
 
 def _instrument_key(config: FitConfig, blend: Blend) -> tuple[InstrumentKey, np.ndarray | None]:
     """With the blend's effective area over that instrument's, if they differ."""
-    shared, (first, _) = InstrumentKey(blend.reference, config.band.envelope), blend.parts[0]
+    has_plasma, (first, _) = bool(config.model.parameter_map.plasma_terms), blend.parts[0]
+    shared = InstrumentKey(blend.reference, config.band.envelope, has_plasma=has_plasma)
     if blend.parts == ((blend.reference, 1),):
         return shared, None
     if (area := relative_area(blend.parts, blend.reference, _cells(shared))) is not None:
         return shared, area[None].astype(np.float32)
-    return InstrumentKey(blend.parts if len(blend.parts) > 1 else first, shared.band, blend.reference), None
+    return replace(shared, files=blend.parts if len(blend.parts) > 1 else first, like=blend.reference), None
 
 
 def read_block(config: FitConfig, request: ReadRequest, channels: Channels, chosen: np.ndarray) -> SpectrumBlock:

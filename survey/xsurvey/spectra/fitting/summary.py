@@ -54,7 +54,9 @@ def summarise_fits(config: FitConfig, search: Search, solution: Solution, veloci
     is_limit = minima.free & (np.where(profiled[:, None], ends, values[:, None]) == bounds).any(axis=1)
 
     is_pinned = minima.free & is_of_source & ((values[:, None] == bounds) & (bounds != 0)).any(axis=1)
-    for *shapes, amplitude in (term.slots for term in structure.sources):
+    for *shapes, amplitude in (
+        term.slots for term in structure.sources if structure.plasma_terms or term.component.is_line
+    ):
         if amplitude in structure.extra_amplitudes:  # a component that may be absent can have any shape
             is_pinned[:, np.intersect1d(shapes, structure.extras).astype(int)] &= ~is_near[:, [amplitude]]
     columns = np.stack([values, np.where(is_limit, np.nan, errors), ends[:, 0], ends[:, 1]])

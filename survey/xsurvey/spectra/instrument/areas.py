@@ -8,6 +8,7 @@ from xsurvey.spectra.instrument.grid import LogGrid
 from xsurvey.spectra.ogip import disagreement
 from xsurvey.spectra.ogip.arf import area_below, read_arf
 from xsurvey.spectra.ogip.response import Parts, ResponseFiles
+from xsurvey.spectra.ogip.rmf import Response
 
 ROUGHEST = 1e-3  # rms change from one cell to the next beyond a steady slope; 1e7 counts would just show it
 WIDEST_RATIO = 30.0  # the folding's tiles leave out what is negligible with its own area
@@ -44,3 +45,10 @@ def at_cells(energies: np.ndarray, factors: np.ndarray, grid: LogGrid) -> np.nda
     lower = np.minimum(position.astype(int), len(energies) - 2)
     factors, share = factors.astype(np.float32), (position - lower).astype(np.float32)
     return factors[:, lower] * (1 - share) + factors[:, lower + 1] * share
+
+
+def true_area(files: ResponseFiles | Parts, response: Response) -> tuple[np.ndarray, np.ndarray]:
+    """Energy bins and the area that XSPEC keeps in place under a gain: the ARF's, or without one the whole response's."""
+    if arf := (files if isinstance(files, ResponseFiles) else files[0][0]).arf:
+        return _folded_arf(arf).bins, _folded_arf(arf).area
+    return response.energy_bins, response.totals()

@@ -9,6 +9,7 @@ import numpy as np
 from xsurvey.runtime.cache import cached_on_disk
 from xsurvey.spectra.band import Band
 from xsurvey.spectra.instrument import regrid, tiling
+from xsurvey.spectra.instrument.areas import true_area
 from xsurvey.spectra.instrument.channels import read_channels
 from xsurvey.spectra.instrument.grid import LogGrid
 from xsurvey.spectra.instrument.sampling import IRON_THERMAL_WIDTH, ModelGrid, Sampling
@@ -27,6 +28,7 @@ class InstrumentKey:
     files: ResponseFiles | Parts
     band: Band  # with no gaps
     like: ResponseFiles | None = None  # whose grids and shapes to share, if the two are alike
+    has_plasma: bool = True  # without one, a CCD's coarse grid need not resolve the response's energy bins
 
 
 class Instrument(NamedTuple):
@@ -42,11 +44,11 @@ class Instrument(NamedTuple):
 
 @cached_on_disk
 def tile_response(key: InstrumentKey) -> Instrument:
-    like = tile_response(InstrumentKey(key.like, key.band)) if key.like else None
+    like = tile_response(InstrumentKey(key.like, key.band, has_plasma=key.has_plasma)) if key.like else None
     response, channels = read_response(key.files), read_channels(key.files)
     chosen, energy_bins = channels.in_band(key.band), response.energy_bins
     matrix, bins = response.matrix[chosen], channels.bins[chosen]
-    totals = response.totals()
+    area = true_area(key.files, response)
     read_response.cache_clear()  # the largest take most of a gigabyte
     del response
     matrix = matrix.tocsr()
@@ -56,9 +58,10 @@ def tile_response(key: InstrumentKey) -> Instrument:
             channels = guide
 
     sampling = Sampling.exact(channels, chosen)
+    rough = sampling.coarse(0 if key.has_plasma else channels.blur_at(bins[:, 1]).min())
     exact_grid, fine = ModelGrid.feeding(matrix, energy_bins, sampling)
-    coarse_grid, coarse = ModelGrid.feeding(matrix, energy_bins, sampling.coarse())
-    grid = LogGrid.covering(bins.min(), bins.max(), sampling.coarse().step, BLOCKS)
+    coarse_grid, coarse = ModelGrid.feeding(matrix, energy_bins, rough)
+    grid = LogGrid.covering(bins.min(), bins.max(), rough.step, BLOCKS)
     to_grid = regrid.overlaps(bins, grid).astype(np.float32)
     to_bins = regrid.grouping(grid.size, grid.size // CELLS_PER_BIN) @ to_grid
     # Groups of about one sigma of the line spread lose under 3% of the accuracy of any parameter.
@@ -78,13 +81,13 @@ def tile_response(key: InstrumentKey) -> Instrument:
     lookups.append(np.searchsorted(bins[:-1, 1], grid.edges[1::CELLS_PER_BIN]))
     samples = np.geomspace(grid.edges[0], grid.edges[-1], 8)
     return Instrument(
-        exact_grid=exact_grid.with_area(energy_bins, totals),
+        exact_grid=exact_grid.with_area(*area),
         exact=(
             tiled(matrix, fine, like=shapes[0]),
             tiled(fine.T, matrix.T, backward, shapes[1]),
             tiled(to_groups @ matrix, fine, forward, shapes[2]),
         ),
-        coarse_grid=coarse_grid.with_area(energy_bins, totals),
+        coarse_grid=coarse_grid.with_area(*area),
         coarse=tiled(to_bins @ matrix, coarse, forward, shapes[3]),
         scan_grid=grid,
         rebinning=Rebinning._make([tiled(to_grid), *(lookup.astype(np.int32) for lookup in lookups)]),

@@ -30,9 +30,9 @@ class Sampling(NamedTuple):
         step = float(f"{min(narrowest / 1.25, 1e-3):.1e}")  # rounded, so that similar responses share tables
         return cls(step, 0.3, float(f"{LIGHT_KM_S * step:.1e}"))
 
-    def coarse(self) -> "Sampling":
+    def coarse(self, least_step: float = 0) -> "Sampling":
         """Enough to come within a sigma or so of the minimum, at a quarter of the cost."""
-        return Sampling(max(2.2 * self.step, 5e-4), 0.6, self.velocity_floor)
+        return Sampling(max(2.2 * self.step, 5e-4, float(f"{min(least_step, 0.01):.0e}")), 0.6, self.velocity_floor)
 
 
 class ModelGrid(NamedTuple):
@@ -55,6 +55,7 @@ class ModelGrid(NamedTuple):
 
     def with_area(self, energy_bins: np.ndarray, totals: np.ndarray) -> "ModelGrid":
         """From the area in each of the response's bins, which overlap where it has several matrices."""
+        energy_bins = energy_bins.clip(1e-6)
         widths = np.diff(np.log(energy_bins))[:, 0] / self.cells.step
         return self._replace(area=regrid.overlaps(energy_bins, self.cells) @ (totals * widths))
 

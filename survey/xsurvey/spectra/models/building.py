@@ -264,8 +264,8 @@ class _Builder:
             choice.has_start and not (choice.is_frozen or choice.tie) and choice.term in self.expression.terms
             for choice in self.choices
         )
-        if self.definition.has_ignored_channels:
-            self.doubts.append(f"{self.definition.file}: its `ignore` lines are not used; give --band and --ignore")
+        for command, options in self.definition.unused.items():
+            self.doubts.append(f"{self.definition.file}: its `{command}` is not used; give {options} for that")
         return replace(model, has_starts=has_starts, doubts=tuple(self.doubts))
 
 

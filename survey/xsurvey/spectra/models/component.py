@@ -50,6 +50,7 @@ class TableRequest(NamedTuple):
     abund: str
     atomdb: AtomdbFiles | None
     is_for_fits: bool  # which should share their tables' shapes, and so their compiled kernels
+    has_fixed_bins: bool = True  # or else a fitted gain moves the response's
 
 
 class Energies(NamedTuple):

@@ -29,5 +29,5 @@ class Definition:
     apec_root: str | None = None
     is_thermal: bool = False
     removed_lines: list[Transition] = field(default_factory=list)
-    has_ignored_channels: bool = False
+    unused: dict[str, str] = field(default_factory=dict)  # commands, each with the options that stand for it
     other_models: list[str] = field(default_factory=list)  # that the file holds too

@@ -20,7 +20,14 @@ from xsurvey_kernels.spectra.models.parameter_map import Group, Node, Term, is_a
 NodeT = TypeVar("NodeT", bound=Node)
 
 MAX_LENGTH, MAX_COMPONENTS = 4000, 100
-SHORT_NAMES = {"po": "powerlaw", "pow": "powerlaw", "zpow": "zpowerlw", "gauss": "gaussian", "const": "constant"}
+SHORT_NAMES = {
+    "po": "powerlaw",
+    "pow": "powerlaw",
+    "zpow": "zpowerlw",
+    "ga": "gaussian",
+    "gauss": "gaussian",
+    "const": "constant",
+}
 WITH_FILE = re.compile(r"(\w+)\s*\{([^{}]*)\}")
 
 

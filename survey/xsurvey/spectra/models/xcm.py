@@ -8,14 +8,17 @@ from pathlib import Path
 from xsurvey.errors import XsurveyError
 from xsurvey.spectra.atomic.transitions import Transition
 from xsurvey.spectra.models.definition import Definition, Setting
+from xsurvey.store.fitsfile import is_fits
+from xsurvey.store.provenance import InputFile
 from xsurvey.store.text_file import read_text
 
 # These concern the data that the model was settled on, or XSPEC's own minimiser and plots.
 IDLE_COMMANDS = {
-    "statistic", "method", "cosmo", "systematic", "weight", "query", "chatter", "parallel", "energies", "dummyrsp",
+    "statistic", "method", "cosmo", "weight", "query", "chatter", "parallel", "energies", "dummyrsp",
     "data", "response", "arf", "backgrnd", "corfile", "cornorm", "notice", "setplot", "cpd", "plot", "show", "fit",
     "renorm", "/*",
 }  # fmt: skip
+UNUSED_COMMANDS = {"ignore": "--band and --ignore", "systematic": "--systematic"}
 IDLE_SETTINGS = re.compile(r"DELTA|LINECRITLEVEL|(NEI|SPEX)\w*|APECMULTITHREAD|USECHAINRULE")
 USUAL_SETTINGS = {
     "APECVELOCITY": r"0\.?0*", "APEC_TRACE_ABUND": r"1\.?0*", "APECNOLINES": "no", "APECBROADPSEUDO": "no",
@@ -28,7 +31,10 @@ _MODEL = re.compile(r"(?:(\d+):(\w+)\s+)?(.+)")
 
 def read_xcm(path: Path, is_background: bool = False) -> Definition:
     """Of several models, a background's is that of a further source, and the sky's that of the first."""
-    reader = _Reader(path)
+    reader = _Reader(InputFile.at(path).path)
+    if path.is_file() and is_fits(path):
+        remedy = "give a spectrum as --background" if is_background else "give a table model as atable{FILE}"
+        raise XsurveyError(f"{path}: is a FITS file, not a model saved by XSPEC; {remedy}")
     for number, line in enumerate(read_text(path).splitlines(), 1):
         try:
             if line := line.partition("#")[0].strip():
@@ -76,8 +82,9 @@ class _Reader:
             if len(rest.split()) != 1:
                 raise ValueError(f"`{line[:40]}` names no built-in table; choose one of those")
             setattr(self.common, command, rest.lower())
-        elif command == "ignore":
-            self.common.has_ignored_channels |= rest.lower() != "bad"
+        elif command in UNUSED_COMMANDS:
+            if not re.fullmatch(r"bad|0\.?0*", rest.lower()):
+                self.common.unused[command] = UNUSED_COMMANDS[command]
         elif command == "cd":
             self.common.folders.insert(0, self.common.folders[0] / rest)
         elif command not in IDLE_COMMANDS and (command, rest.lower()) != ("bayes", "off"):

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from xsurvey.errors import XsurveyError
+from xsurvey.errors import XsurveyError, collected_warnings
 from xsurvey.runtime.devices import use_compilation_cache
 from xsurvey.runtime.partitions import extent
 from xsurvey.spectra.band import Band
 from xsurvey.spectra.data.background import Backgrounds
 from xsurvey.spectra.data.inputs import InputSpectra, read_inputs
 from xsurvey.spectra.fitting.config import FitConfig
-from xsurvey.spectra.fitting.loading import ReadRequest, batches, by_instrument
+from xsurvey.spectra.fitting.loading import ReadRequest, SpectrumBlock, batches, by_instrument
 from xsurvey.spectra.fitting.space import LoadedInstrument
 from xsurvey.spectra.instrument.responses import Responses
 from xsurvey.spectra.models import xspec
@@ -100,6 +100,16 @@ def labelled_terms(sources: Sequence[Term], most: int | None = None) -> dict[str
     return dict(ordered)
 
 
+def _without_warnings(blocks: Iterator[SpectrumBlock]) -> Iterator[SpectrumBlock]:
+    """The store holds them already, and each bin would repeat them."""
+    while True:
+        with collected_warnings():
+            block = next(blocks, None)
+        if block is None:
+            return
+        yield block
+
+
 def stored_config(attributes: dict[str, Any]) -> FitConfig:
     """As much of the choices behind a finished store as it takes to fold its fits again."""
     settings = attributes["settings"]
@@ -177,7 +187,7 @@ class FittedStore:
         is_fitted = np.isfinite(values[:, model.parameter_map.norm])
         values = model.filled(values)
         for instrument, blocks in by_instrument(self._config, self._requests(indices)):
-            for data, (positions, *_) in batches(blocks, BATCH):
+            for data, (positions, *_) in batches(_without_warnings(blocks), BATCH):
                 padded = np.resize(positions, BATCH)
                 coords = to_coordinates(values[padded], instrument.velocity_floor, model.roles).astype(np.float32)
                 total, background, _ = jax.device_get(_expected_counts(instrument.space.exact, data, coords))

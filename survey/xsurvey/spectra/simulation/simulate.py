@@ -19,6 +19,7 @@ from xsurvey.runtime.runner import run_elsewhere
 from xsurvey.spectra.data.stack import check_exposure
 from xsurvey.spectra.fitting.plan import MAX_SPECTRA
 from xsurvey.spectra.fitting.variables import bulk_velocity_names
+from xsurvey.spectra.instrument.areas import true_area
 from xsurvey.spectra.instrument.channels import read_channels
 from xsurvey.spectra.instrument.sampling import Sampling
 from xsurvey.spectra.models.building import fit_model, prior_model
@@ -43,7 +44,9 @@ def rate_batches(files: ResponseFiles, model: ModelSpec, values: np.ndarray) -> 
     response, channels = read_response(files), read_channels(files)
     rising = np.argsort(channels.bins[:, 0])
     sampling = Sampling.exact(channels, channels.checked_in(channels.default_band()))
-    folded = folded_through(response.matrix[rising].tocsr(), response.energy_bins, model, sampling)
+    folded = folded_through(
+        response.matrix[rising].tocsr(), response.energy_bins, model, sampling, true_area(files, response)
+    )
     coords, back = to_coordinates(values, sampling.velocity_floor, model.roles), np.argsort(rising)
     for start in range(0, len(coords), BATCH):
         some = coords[start : start + BATCH]

@@ -95,7 +95,7 @@ class Plasma(Additive):
         grid, own = request.grid, request.bindings
         kt, redshift, velocity = (own[name][1:3] for name in ("kT", "redshift", "velocity"))
         low, high = (math.floor(math.log1p(z) / grid.cells.step) for z in redshift)
-        is_stepped = not self.is_thermal and redshift[0] == redshift[1]
+        is_stepped = request.has_fixed_bins and not self.is_thermal and redshift[0] == redshift[1]
         held = {name: each.start for name, each in own.items() if each.is_constant and each.start != 1}
         return TableSpec(
             request.atomdb, request.abund, grid.cells, grid.sampling, kt, (low, high), velocity,
