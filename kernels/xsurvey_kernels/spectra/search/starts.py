@@ -77,7 +77,9 @@ def without_plasma(search: Search, rows: np.ndarray) -> Candidates:
     if not others:
         return best
     goodness = coarse_goodness(search, rows, best.minima.coords, COARSE_SYSTEMATIC)
-    if not (in_doubt := ~((spread < SAME_MINIMUM) & (goodness < GOOD_FIT_SIGMAS) & best.minima.converged)).any():
+    is_clear = (spread < SAME_MINIMUM) & (goodness < GOOD_FIT_SIGMAS) & best.minima.converged
+    is_bumpy = any(low < high for low, high in space.bounds.T[list(space.coarse.kinks())])  # between a table's nodes
+    if not (in_doubt := ~is_clear | is_bumpy).any():
         return best
     return join(best, fitted(in_doubt, others)[0]).best_per_spectrum()
 

@@ -54,11 +54,12 @@ def summarise_fits(config: FitConfig, search: Search, solution: Solution, veloci
     is_limit = minima.free & (np.where(profiled[:, None], ends, values[:, None]) == bounds).any(axis=1)
 
     is_pinned = minima.free & is_of_source & ((values[:, None] == bounds) & (bounds != 0)).any(axis=1)
-    for *shapes, amplitude in (
-        term.slots for term in structure.sources if structure.plasma_terms or term.component.is_line
-    ):
-        if amplitude in structure.extra_amplitudes:  # a component that may be absent can have any shape
-            is_pinned[:, np.intersect1d(shapes, structure.extras).astype(int)] &= ~is_near[:, [amplitude]]
+    for term in (term for term in structure.sources if term.norm in structure.extra_amplitudes):
+        shapes = np.intersect1d(term.slots[:-1], structure.extras).astype(int)
+        if structure.plasma_terms or term.component.is_line:  # what may be absent can have any shape
+            is_pinned[:, shapes] &= ~is_near[:, [term.norm]]
+        else:  # one of several continua, without whose shape the others' errors mean little
+            is_pinned[:, shapes] |= is_near[:, [term.norm]] & minima.free[:, shapes]
     columns = np.stack([values, np.where(is_limit, np.nan, errors), ends[:, 0], ends[:, 1]])
     _blank_what_is_absent(columns, structure, solution)
     is_ambiguous = solution.runner_up_delta_cstat < AMBIGUOUS_DELTA_CSTAT

@@ -48,7 +48,7 @@ def at_cells(energies: np.ndarray, factors: np.ndarray, grid: LogGrid) -> np.nda
 
 
 def true_area(files: ResponseFiles | Parts, response: Response) -> tuple[np.ndarray, np.ndarray]:
-    """Energy bins and the area that XSPEC keeps in place under a gain: the ARF's, or without one the whole response's."""
+    """Energy bins, and the area that XSPEC keeps in place under a gain: the ARF's, or else the whole response's."""
     if arf := (files if isinstance(files, ResponseFiles) else files[0][0]).arf:
         return _folded_arf(arf).bins, _folded_arf(arf).area
     return response.energy_bins, response.totals()
