@@ -1,6 +1,7 @@
 """Writes tests/spectra/xspec_photons.npz from XSPEC's models. Run it in the peers' environment (docs/validation.md)."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 sys.path += [str(ROOT / "benchmarks"), str(ROOT / "tests/spectra")]
 
 from peer import load_oracle  # noqa: E402
-from xspec_cases import CASES, EDGES, NH, Z0  # noqa: E402
+from xspec_cases import CASES, EDGES, FORMS, NH, Z0  # noqa: E402
 
 METALS = ("C", "N", "O", "Ne", "Mg", "Al", "Si", "S", "Ar", "Ca", "Fe", "Ni")
 
@@ -32,4 +33,9 @@ if __name__ == "__main__":
     oracle = load_oracle()
     oracle.abund("angr")
     spectra = {name: photons(oracle, values) for name, (_, values) in CASES.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        for form, values in FORMS.items():
+            if form == [*FORMS][-1]:
+                oracle.remove_line(folder, 26, 25, 7, 1)
+            spectra[form] = np.float32(oracle.xspec(form, EDGES, values))
     np.savez_compressed(ROOT / "tests/spectra/xspec_photons.npz", **spectra)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import toy
-from spectra.xspec_cases import CASES, EDGES, NH
+import xsurvey
+from spectra.xspec_cases import CASES, EDGES, FORMS, NH
 from xsurvey.spectra.instrument.synthetic import gaussian_response, write_response
 
 EXPOSURE = 1e5
@@ -33,6 +34,15 @@ def test_a_fit_finds_the_values_that_xspec_was_given(fit, wide_rmf, tmp_path, ca
     assert pulls == pytest.approx(dict.fromkeys(free, 0), abs=0.3)
     assert maps["cstat"] < 1
     assert maps["dof"] == len(EDGES) - 1 - len(free)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_plasma_is_xspecs(wide_rmf, form):
+    elements = {} if form == "gadem" else {"abundance": 1}
+    model = xsurvey.Model(form, norm=1, **elements, **FORMS[form])
+    lines = "w" if form == [*FORMS][-1] else ()
+    counts = xsurvey.expected_counts({}, model=model, remove_lines=lines, rmf=wide_rmf, exposure=EXPOSURE)
+    assert np.abs(counts - xspec_counts(form)).sum() < 1e-3 * counts.sum()
 
 
 def test_a_quick_look_is_near_them(fit, wide_rmf, tmp_path):

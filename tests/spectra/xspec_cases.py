@@ -22,3 +22,10 @@ CASES = {
         PLASMA | {"kT": 1.2, "norm": 0.04, "kT_2": 3.1, "norm_2": 0.1, "kT_3": 9.6, "norm_3": 0.08},
     ),
 }
+# Forms of plasma, with the values that differ from XSPEC's defaults. The last has no line w.
+FORMS = {
+    "vapec": {"kT": 2.5, "He": 0.5, "Si": 1.7, "Fe": 0.4, "Redshift": Z0},
+    "gadem": {"Tmean": 2.0, "Tsigma": 1.5, "abundanc": 0.3, "Redshift": Z0},
+    "bvvgadem": {"Tmean": 5.0, "Tsigma": 1.0, "Na": 30.0, "Cr": 4.0, "Fe": 0.6, "Redshift": Z0, "Velocity": 250.0},
+    "bvvapec": {"kT": 4.0, "H": 0.5, "Mn": 5.0, "Zn": 9.0, "Fe": 0.6, "Redshift": Z0, "Velocity": 250.0},
+}

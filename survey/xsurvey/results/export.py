@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from xsurvey.arguments import with_checked_arguments
 from xsurvey.errors import XsurveyError
-from xsurvey.options import PathArgument, with_checked_arguments
+from xsurvey.options import PathArgument
 from xsurvey.results.stores import Result, StoreArgument, open_result
 from xsurvey.store.output import suffix_of
 

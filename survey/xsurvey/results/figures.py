@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from xsurvey.arguments import checked_argument, with_checked_arguments
 from xsurvey.errors import XsurveyError
 from xsurvey.frames.detector.settings import check_choice
-from xsurvey.options import PathArgument, Span, checked_argument, listed, with_checked_arguments
+from xsurvey.options import PathArgument, Span, listed
 from xsurvey.results.event_plots import PANELS
 from xsurvey.results.events import Events
 from xsurvey.results.map_plots import aspect_of, draw_variable

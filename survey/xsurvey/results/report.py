@@ -11,7 +11,8 @@ import numpy as np
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from xsurvey.options import PathArgument, with_checked_arguments
+from xsurvey.arguments import with_checked_arguments
+from xsurvey.options import PathArgument
 from xsurvey.results.event_plots import PANELS
 from xsurvey.results.events import Events
 from xsurvey.results.maps import Maps

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from xsurvey.arguments import checked_argument
 from xsurvey.errors import XsurveyError
-from xsurvey.options import checked_argument
 from xsurvey.results.maps import MASKED, Maps
 from xsurvey.results.stores import Result, StoreArgument, is_saved_array_fit, open_result
 from xsurvey.spectra.fitting.variables import STATISTICS, Status

@@ -7,8 +7,9 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
+from xsurvey.arguments import without_units
 from xsurvey.errors import XsurveyError, collected_warnings, warn
-from xsurvey.options import flags_as_keywords, spelled_out, with_defaults, without_units
+from xsurvey.options import flags_as_keywords, spelled_out, with_defaults
 from xsurvey.runtime.partitions import tiles, whole
 from xsurvey.spectra import ogip
 from xsurvey.spectra.data.background import Backgrounds

@@ -3,26 +3,24 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from xsurvey.errors import XsurveyError
-from xsurvey.options import Span, listed, with_defaults
+from xsurvey.options import Span, with_defaults
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic.atomdb import AtomdbFiles
-from xsurvey.spectra.atomic.transitions import Transition
 from xsurvey.spectra.models.binding import Binder, redshifts_around
 from xsurvey.spectra.models.choices import Choice, Choices
 from xsurvey.spectra.models.components.absorption import COLUMN
 from xsurvey.spectra.models.components.apec import Plasma
-from xsurvey.spectra.models.definition import Definition, Setting
-from xsurvey.spectra.models.expression import names_a_file, parse, with_lines
+from xsurvey.spectra.models.definition import Definition
+from xsurvey.spectra.models.expression import parse, with_lines
 from xsurvey.spectra.models.fingerprints import sampled
-from xsurvey.spectra.models.objects import Model
 from xsurvey.spectra.models.presets import REMEDIES, Preset, preset_for
 from xsurvey.spectra.models.spec import BACKGROUND_SCALE, ModelSpec, bound
-from xsurvey.spectra.models.xcm import GAIN, read_xcm
+from xsurvey.spectra.models.stated import definition_of, named_lines, stated_settings
+from xsurvey.spectra.models.xcm import GAIN
 from xsurvey.spectra.options import ModelOptions
 from xsurvey_kernels.spectra.models.parameter_map import Node
 from xsurvey_kernels.spectra.models.parameters import Role
@@ -64,16 +62,6 @@ def prior_model(options: Mapping[str, Any], priors: Mapping[str, Span] = {}) -> 
     return builder.built(span_of)
 
 
-def _definition(given: Any, is_background: bool = False) -> Definition:
-    if isinstance(given, Model):
-        return given.definition()
-    if not isinstance(given, str | PathLike):
-        raise XsurveyError(f"the model {given!r}: give an expression, a file from XSPEC or an xsurvey.Model")
-    if isinstance(given, PathLike) or is_background or names_a_file(given):
-        return read_xcm(Path(given).expanduser(), is_background)
-    return Definition(str(given))
-
-
 @contextmanager
 def _blaming(definition: Definition) -> Iterator[None]:
     try:
@@ -86,13 +74,13 @@ class _Builder:
     def __init__(self, given: Mapping[str, Any]) -> None:
         options = self.options = with_defaults(ModelOptions, given)
         self.z0, self.doubts, preset = options["z0"], list[str](), preset_for(options)
-        self.definition = definition = _definition(preset.expression if preset else options["model"])
+        self.definition = definition = definition_of(preset.expression if preset else options["model"])
         self.atomdb = None if options["atomdb"] is None else AtomdbFiles.find(Path(options["atomdb"]).expanduser())
-        self.stated = _stated(options)
-        self.lines = _named_lines(options, definition)
+        self.stated = stated_settings(options)
+        self.lines = named_lines(options, definition)
         with _blaming(definition):
             self.expression = self._expression()
-        behind = None if given.get("background_model") is None else _definition(given["background_model"], True)
+        behind = None if given.get("background_model") is None else definition_of(given["background_model"], True)
         self.background = self._background(behind) if behind else None
         has_template = bool(given.get("background_template"))
         self.choices = Choices(self.expression, self.background, has_template, preset.renamed if preset else {})
@@ -267,35 +255,3 @@ class _Builder:
         for command, options in self.definition.unused.items():
             self.doubts.append(f"{self.definition.file}: its `{command}` is not used; give {options} for that")
         return replace(model, has_starts=has_starts, doubts=tuple(self.doubts))
-
-
-def _stated(options: ModelOptions) -> list[tuple[str, str, Setting]]:
-    """Each option that names a parameter, the name, and what it says."""
-
-    def number(key: str, value: Any) -> float:
-        try:
-            return float(value)
-        except (TypeError, ValueError):
-            raise XsurveyError(f"{key}: {value!r} is not a number; to tie it to a parameter, use `ties`") from None
-
-    freed = ",".join(listed(options["free"] or ())).replace(",", " ").split()
-    return [
-        *(("--freeze", key, Setting(number(key, value), True)) for key, value in (options["freeze"] or {}).items()),
-        *(("--free", key, Setting(is_frozen=False)) for key in freed),
-        *(("--range", key, Setting(None, False, span)) for key, span in (options["ranges"] or {}).items()),
-        *(("--start", key, Setting(number(key, value))) for key, value in (options["start"] or {}).items()),
-        *(("--tie", key, Setting(tie=str(formula))) for key, formula in (options["ties"] or {}).items()),
-    ]
-
-
-def _named_lines(options: ModelOptions, definition: Definition) -> dict[Transition, bool]:
-    """Whether each has a free strength, or else none."""
-    removed, freed = (
-        [line for text in listed(given or ()) for line in Transition.listed(text)]
-        for given in (options["remove_lines"], options["free_lines"])
-    )
-    for line in {*removed} & {*freed}:
-        raise XsurveyError(f"the line {line} has both --remove-line and --free-line; give one")
-    return dict(
-        sorted((dict.fromkeys([*definition.removed_lines, *removed], False) | dict.fromkeys(freed, True)).items())
-    )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from xsurvey.options import Span
 from xsurvey.spectra import atomic
 from xsurvey.spectra.atomic.transitions import Transition
 from xsurvey.spectra.models.component import Binding
+from xsurvey.spectra.models.components.apec import Plasma
 from xsurvey.spectra.models.expression import mapped, numbered, written
 from xsurvey.spectra.models.formula import parse_formula, substituted, written_formula
 from xsurvey.spectra.models.spec import ModelSpec
-from xsurvey_kernels.spectra.models.parameter_map import Group, Node, Term
+from xsurvey_kernels.spectra.models.parameter_map import Group, Term
 from xsurvey_kernels.spectra.models.parameters import LIGHT_KM_S
 
 
@@ -36,20 +38,35 @@ class XspecModel(NamedTuple):
 
 def xspec_numbers(model: ModelSpec) -> dict[str, int]:
     """Of each binding that XSPEC has a parameter for; a background's are counted from 1 again."""
-    return {name: n for node in (model.expression, model.background) for name, n in _numbers(model, node).items()}
+    expressions = (model.expression.terms, model.background.terms if model.background else ())
+    listings = ([slot for term in numbered(terms) for slot in _slots(model, term)] for terms in expressions)
+    return {name: number for slots in listings for name, number in _numbers(slots).items()}
 
 
-def _numbers(model: ModelSpec, expression: Node | None) -> dict[str, int]:
-    listed = [
-        ((term.number, parameter.name), own[parameter.name])
-        for term in numbered(expression.terms if expression else ())
-        for own in [model.bindings_of(term)]
-        for parameter in term.component.in_xspec(own)[1]
+class _Slot(NamedTuple):
+    """One line of XSPEC's list of parameters."""
+
+    component: str
+    name: str
+    binding: Binding
+    is_owner: bool = True  # or else it is tied to another with this binding
+
+
+def _slots(model: ModelSpec, term: Term) -> list[_Slot]:
+    own = model.bindings_of(term)
+    component, listed = term.component.in_xspec(own)
+    return [
+        _Slot(component, each.xspec, own[each.name], own[each.name].owner == (term.number, each.name))
+        for each in listed
     ]
+
+
+def _numbers(slots: list[_Slot]) -> dict[str, int]:
+    """By binding: its owner's number or, if that is not listed, its first."""
     numbers: dict[str, int] = {}
-    for number, (place, binding) in enumerate(listed, 1):
-        if binding.name not in numbers or place == binding.owner:
-            numbers[binding.name] = number
+    for number, slot in enumerate(slots, 1):
+        if slot.is_owner or slot.binding.name not in numbers:
+            numbers[slot.binding.name] = number
     return numbers
 
 
@@ -63,65 +80,55 @@ def model_for(model: ModelSpec, values: Mapping[str, float]) -> XspecModel:
     absent |= extras if absent & extras else set()  # whose amplitudes are then 0
     values = {binding.name: binding.start for binding in model.bindings} | dict(values)
     whole = mapped(model.expression, lambda term: None if absent & {*model.links[term.number]} else term)
-    whole, gain = whole or model.expression, None
-    if isinstance(whole, Group) and whole.terms[0] not in numbered(whole.terms):
-        gain, whole = whole.terms[0], replace(whole, parts=whole.parts[1:])
-    numbers = _numbers(model, whole)
-
-    def parameter(
-        component: str, name: str, binding: Binding, number: int | None, shift: Mapping[int, int]
-    ) -> XspecParameter:
-        own, tie = numbers.get(binding.name, number), None
-        if binding.formula and number in (own, None):
-            named = substituted(
-                parse_formula(binding.formula), lambda n: f"p{shift[numbers[n]]}" if n in numbers else values[n]
-            )
-            tie = written_formula(named)
-        elif number and own != number:
-            tie = f"p{shift[own or 0]}"
-        span = (binding.low, binding.high) if binding.low < binding.high and not tie else None
-        return XspecParameter(
-            component, name, None if binding.is_constant else binding.name, values[binding.name], span, tie
-        )
-
-    names, places, lines = {}, list[tuple[str, str, Binding] | XspecParameter](), dict[Transition, None]()
+    whole, gain = whole or model.expression, list[_Slot]()
+    if isinstance(whole, Group) and not numbered(whole.terms[:1]):
+        gain, whole = _slots(model, whole.terms[0]), replace(whole, parts=whole.parts[1:])
+    slots, names = list[_Slot](), {}
     for term in whole.terms:
-        own = model.bindings_of(term)
-        name, listed = term.component.in_xspec(own)
-        places += [(name, each.xspec, own[each.name]) for each in listed]
-        lines |= dict.fromkeys(term.component.lines if term.component.is_plasma else ())
-        put_back = _lines_put_back(model, term, values)
-        places += [each for gaussian in put_back for each in gaussian]
-        names[term] = f"({name}{' + gaussian' * len(put_back)})" if put_back else name
-    ours = [place for place, each in enumerate(places, 1) if not isinstance(each, XspecParameter)]
-    shift = dict(enumerate(ours, 1))
-    parameters = [
-        each if isinstance(each, XspecParameter) else parameter(*each, ours.index(place) + 1, shift)
-        for place, each in enumerate(places, 1)
-    ]
-    of_gain = gain and zip(gain.component.parameters, model.bindings_of(gain).values(), strict=True)
-    settings = [f'APECREMOVELINES "{" ".join(map(str, lines))}"'] if lines else []
-    if any(
-        term.component.is_plasma and term.component.is_thermal > term.component.is_broadened for term in whole.terms
-    ):
-        settings.append("APECTHERMAL yes")
+        name, lines = term.component.in_xspec(model.bindings_of(term))[0], _lines_put_back(model, term, values)
+        slots += chain(_slots(model, term), *lines)
+        names[term] = f"({name}{' + gaussian' * len(lines)})" if lines else name
+    numbers = _numbers(slots)
     return XspecModel(
         written(whole, names.__getitem__),
-        parameters,
-        tuple(parameter("gain", each.xspec, binding, None, shift) for each, binding in of_gain or ()),
-        tuple(settings),
+        [_parameter(slot, values, numbers, number) for number, slot in enumerate(slots, 1)],
+        tuple(_parameter(slot, values, numbers, None) for slot in gain),
+        _settings([term.component for term in whole.terms if term.component.is_plasma]),
     )
 
 
-def _lines_put_back(model: ModelSpec, term: Term, values: Mapping[str, float]) -> list[list[XspecParameter]]:
+def _parameter(
+    slot: _Slot, values: Mapping[str, float], numbers: Mapping[str, int], number: int | None
+) -> XspecParameter:
+    binding, tie = slot.binding, None
+    if number and binding.name and numbers[binding.name] != number:
+        tie = f"p{numbers[binding.name]}"
+    elif binding.formula:
+        formula = parse_formula(binding.formula)
+        tie = written_formula(
+            substituted(formula, lambda name: f"p{numbers[name]}" if name in numbers else values[name])
+        )
+    span = (binding.low, binding.high) if binding.low < binding.high and not tie else None
+    ours = None if binding.is_constant else binding.name
+    return XspecParameter(slot.component, slot.name, ours, values.get(binding.name, binding.start), span, tie)
+
+
+def _settings(plasmas: list[Plasma]) -> tuple[str, ...]:
+    settings = [f'APECREMOVELINES "{" ".join(map(str, each.lines))}"' for each in plasmas[:1] if each.lines]
+    if any(each.is_thermal and not each.is_broadened for each in plasmas):
+        settings.append("APECTHERMAL yes")
+    return tuple(settings)
+
+
+def _lines_put_back(model: ModelSpec, term: Term, values: Mapping[str, float]) -> list[list[_Slot]]:
     own = {name: values[binding.name] for name, binding in model.bindings_of(term).items()}
+    lines = [line for line in (term.component.lines if term.component.is_plasma else ()) if own[line.variable] > 0]
     return [
         [
-            XspecParameter("gaussian", name, None, value, None)
-            for name, value in _gaussian(model, term, line, own).items()
+            _Slot("gaussian", name, Binding("", at, at, at, is_constant=True))
+            for name, at in _gaussian(model, term, line, own).items()
         ]
-        for line in (term.component.lines if term.component.is_plasma else ())
-        if own[line.variable] > 0
+        for line in lines
     ]
 
 
