@@ -60,7 +60,7 @@ def test_examples(page, stand_ins, tmp_path, monkeypatch):
             exec(block, {})
             plt.close("all")
         for words in commands(block):
-            words = [str(match) for word in words for match in (sorted(Path().glob(word)) if "*" in word else [word])]
+            words = [str(match) for word in words for match in (sorted(Path().glob(word)) if "*." in word else [word])]
             if SLOW.search(" ".join(words)):
                 assert app([*words, "--help"], standalone_mode=False) == 0
             else:

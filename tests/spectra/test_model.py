@@ -106,7 +106,7 @@ def test_score_and_hessian_match_automatic_differentiation(toy_rmf, case):
     assert float(found.cstat[0]) == pytest.approx(2 * float(value), abs=0.1)
     np.testing.assert_allclose(found.score[0] / scale, -gradient / scale, atol=0.02)
     bent = np.array([name != "kT_sigma" for name in model.names])  # whose second derivatives the model leaves out
-    np.testing.assert_allclose((found.hessian[0] - hessian)[bent] / scale[bent, None] / scale, 0, atol=0.02)
+    np.testing.assert_allclose(((found.hessian[0] - hessian) / np.outer(scale, scale))[bent], 0, atol=0.02)
 
 
 @given(st.integers(0, 10_000))
@@ -146,7 +146,7 @@ def test_another_atomdb_release(tmp_path, toy_rmf):
     line = [
         toy.column("Lambda", [atomdb.KEV_ANGSTROM / 6.6]),
         toy.column("Epsilon", [2e-16]),
-        toy.column("Element", [26]),
+        *(toy.column(name, [each]) for name, each in {"Element": 26, "Ion": 25, "UpperLev": 7, "LowerLev": 1}.items()),
     ]
     curves = {"Z": [1], "rmJ": [0], "N_Cont": [2], "E_Cont": [[0.01, 100]], "Continuum": [[1e-17] * 2]}
     curves |= {"N_Pseudo": [0], "E_Pseudo": [[0.0] * 2], "Pseudo": [[0.0] * 2]}

@@ -107,7 +107,7 @@ def written(node: Node, name_of: Callable[[Term], str] = lambda term: term.compo
 
 
 def _is_sum(node: Node) -> bool:
-    return isinstance(node, Group) and node.is_sum
+    return isinstance(node, Group) and node.is_sum and (len(node.parts) > 1 or _is_sum(node.parts[0]))
 
 
 def files_of(node: Node) -> list[InputFile]:
