@@ -57,7 +57,9 @@ class XspecModel:
             own = [value for value, row in zip(values, self.rows, strict=True) if row[0] == term]
             norm = own.pop() if "norm" in given else 1
             if self.memory.get(term, (None,))[0] != (len(edges), own):
-                is_table = component == "atable"
+                if is_table := component == "atable":  # XSPEC crashes beyond a table's ends, where `covar` may look
+                    low, high = np.array([row[3:] for row in self.rows if row[0] == term][:-1], float).T
+                    own = np.nan_to_num(own).clip(low * (1 + 1e-6), high * (1 - 1e-6)).tolist()
                 flux = oracle.table_model(TABLE, "add", edges, own) if is_table else oracle.xspec(component, edges, own)
                 self.memory[term] = (len(edges), own), flux
             parts[f"c{term}"] = norm * self.memory[term][1]

@@ -31,7 +31,7 @@ def stand_ins(tmp_path_factory):
         shutil.copy(folder / f"sxs.{kind}", folder / f"rsl.{kind}")
     response = {"rmf": folder / "sxs.rmf", "arf": folder / "sxs.arf"}
     xsurvey.simulate_spectra(folder / "perseus.pha", nh=0.138, exposure=1e5, **response)
-    events = observed.resolve_events(np.full((6, 6), 200), np.random.default_rng(0))
+    events = observed.resolve_events(np.full((6, 6), 400), np.random.default_rng(0))
     observed.write_resolve(folder / "resolve_cl.evt", events)
     (folder / "mine.xcm").write_text("model TBabs*apec\n0.1 -1\n4 0.01\n0.5 0.01\n0.02 0.01\n0.1 0.01\n")
     (folder / "nxb.mo").write_text("model 2:nxb powerlaw\n0.2 -1\n1e-3 0.01\n")

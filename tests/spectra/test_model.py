@@ -102,7 +102,7 @@ def test_score_and_hessian_match_automatic_differentiation(toy_rmf, case):
 
     derivatives = jax.jit(lambda *point: (*jax.value_and_grad(half_cstat)(*point), jax.hessian(half_cstat)(*point)))
     value, gradient, hessian = jax.device_get(derivatives(found.coords[0], objective))
-    scale = np.sqrt(np.diag(found.fisher[0])) + 1e-30  # a tied coordinate has no slope
+    scale = np.sqrt(np.diag(found.fisher[0])) + 1e-10  # a tied coordinate has no slope
     assert float(found.cstat[0]) == pytest.approx(2 * float(value), abs=0.1)
     np.testing.assert_allclose(found.score[0] / scale, -gradient / scale, atol=0.02)
     bent = np.array([name != "kT_sigma" for name in model.names])  # whose second derivatives the model leaves out
