@@ -67,6 +67,17 @@ CASES = {
         "{}*({} + {})",
         [
             ("TBabs", {"nH": (1, 0.5, 2)}),
+            ("atable", {"tau": 3.5, "beta": 0.3, "T": (0.5, 0.35, 0.65), "norm": (1e-3, 1e-3, 3e-3)}),
+            ("powerlaw", {"PhoIndex": 1.2, "norm": (1e-3, 3, 10)}),
+        ],
+        instrument="asca",
+        exposure=1e5,
+    ),
+    # Its tau trades off against T along a bumpy valley, so that many spectra have several minima.
+    "degenerate-table": Case(
+        "{}*({} + {})",
+        [
+            ("TBabs", {"nH": (1, 0.5, 2)}),
             ("atable", {"tau": (2, 2, 8), "beta": 0.3, "T": (0.5, 0.35, 0.65), "norm": (1e-3, 1e-3, 3e-3)}),
             ("powerlaw", {"PhoIndex": 1.2, "norm": (1e-3, 3, 10)}),
         ],

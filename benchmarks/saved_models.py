@@ -63,8 +63,8 @@ def measure(name, options):
     print(f"  {rate:.0f} fits/s against {peer_rate:.2f}: {rate / peer_rate:.0f}x")
     truth = np.load("truth.npz")
     pulls = np.array([sigmas(maps, names[key], np.resize(truth[key], count)) for key in sherpa[0]["value"]])
-    low, median, high = np.percentile(pulls, [15.87, 50, 84.13], axis=1)
-    print(f"  pull widths {((high - low) / 2).round(2)}, medians {median.round(2)}")
+    low, median, high = np.percentile(pulls[:, maps["status"].values == 0], [15.87, 50, 84.13], axis=1)
+    print(f"  with status 0, pull widths {((high - low) / 2).round(2)}, medians {median.round(2)}")
     misses = np.mean(maps["cstat"].values > truth["cstat"] + 0.5)
     print(f"  status 0: {(maps['status'] == 0).mean():.1%}; cstat above that of the truth: {misses:.2%}")
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from astropy.io import fits
 from scipy import special
 
 import toy
@@ -87,6 +88,36 @@ def test_a_redshift_is_found_without_a_plasma(toy_rmf):
     truth = {"photon_index": 1.8, "powerlaw_norm": 0.02, "line_norm": 5e-5, "line_redshift": redshift}
     shared |= {"model": "powerlaw + zfeklor", "free": "line_redshift"}
     assert_recovers(xsurvey.fit_spectra(drawn(xsurvey.expected_counts(truth, **shared)), **shared), truth)
+
+
+def test_a_table_with_two_minima_is_flagged_and_its_lower_one_found(toy_rmf, tmp_path):
+    energy, indices = (toy.EDGES[1:] + toy.EDGES[:-1]) / 2, np.array([1.0, 2.0, 3.0, 2.0, 0.0])
+    nodes = {
+        "NAME": ["bend"],
+        "METHOD": [0],
+        "INITIAL": [0.1],
+        "DELTA": [0.1],
+        "NUMBVALS": [5],
+        "VALUE": [np.arange(5.0)],
+    }
+    nodes |= {"MINIMUM": [0.0], "BOTTOM": [0.0], "TOP": [4.0], "MAXIMUM": [4.0]}
+    tables = {
+        "PARAMETERS": nodes,
+        "ENERGIES": {"ENERG_LO": toy.EDGES[:-1], "ENERG_HI": toy.EDGES[1:]},
+        "SPECTRA": {"PARAMVAL": np.arange(5.0), "INTPSPEC": 0.002 * (energy / 6) ** -indices[:, None]},
+    }
+    hdus = [
+        fits.BinTableHDU.from_columns([toy.column(*item) for item in each.items()], name=name)
+        for name, each in tables.items()
+    ]
+    hdus[0].header.update(NINTPARM=1, NADDPARM=0)
+    primary = fits.PrimaryHDU(header=fits.Header({"MODLNAME": "zigzag", "ADDMODEL": True, "REDSHIFT": False}))
+    fits.HDUList([primary, *hdus]).writeto(tmp_path / "zigzag.mod")
+    shared = {"model": f"atable{{{tmp_path}/zigzag.mod}}", "rmf": toy_rmf, "exposure": toy.EXPOSURE}
+    counts = xsurvey.expected_counts({"zigzag_bend": [1.5, 3.8], "zigzag_norm": 0.002}, **shared)
+    maps = xsurvey.fit_spectra(np.random.default_rng(0).poisson(counts), **shared)
+    assert maps["status"].values.tolist() == [xsurvey.Status.UNCONSTRAINED, 0]
+    assert maps["zigzag_bend"][1] == pytest.approx(3.8, abs=0.05)
 
 
 def test_a_files_values_are_only_one_start(toy_rmf, tmp_path):

@@ -10,6 +10,7 @@ from xsurvey_kernels.spectra.search.minimum import find_minimum, is_other_redshi
 from xsurvey_kernels.spectra.search.nodes import across_nodes
 from xsurvey_kernels.spectra.search.space import Candidates, Search, join
 from xsurvey_kernels.spectra.search.starts import beside_a_line, from_given, without_plasma
+from xsurvey_kernels.spectra.search.tables import along_tables
 
 WORTH_TESTING = 0.02  # the classifier's probability of more plasmas
 CLEARLY_LOWER = 0.2  # in cstat, of two coarse fits
@@ -19,7 +20,7 @@ SUSPECT_SIGMAS = 2.5  # a goodness that earns a test, whatever the classifier sa
 class Solution(NamedTuple):
     best: Candidates
     runner_up_delta_cstat: np.ndarray  # of the best minimum at another redshift
-    kt_error_grows_past_node: np.ndarray
+    has_understated_errors: np.ndarray  # as seen from beyond the nodes of a table
     plasmas: np.ndarray
     has_extras: np.ndarray
 
@@ -37,8 +38,8 @@ def solve(
     """
     plasmas, has_extras = np.ones(len(rows), int), np.full(len(rows), len(search.parameter_map.extras) > 0)
     if guess is None:
-        best = polish(search, without_plasma(search, rows))
-        return Solution(best, np.full(len(rows), np.inf), np.zeros(len(rows), bool), 0 * plasmas, has_extras)
+        best, has_rival = along_tables(search, polish(search, without_plasma(search, rows)))
+        return Solution(best, np.full(len(rows), np.inf), has_rival, 0 * plasmas, has_extras)
     best, runner_up = find_minimum(search, rows, guess, has_extras[0] and not test_extras)
     if test_extras and (has_extras := nested.hints_at_extras(search, best)).any():
         found, runner_up[has_extras] = find_minimum(search, rows[has_extras], guess[has_extras], True)
@@ -58,9 +59,10 @@ def solve(
         has_extras[has_extras] = kept
     if odds is None and not test_extras and (feature_scans(search) or search.space.given is not None):
         best, runner_up = _with_users_features(search, best, runner_up, guess)
+    best, has_rival = along_tables(search, best)
     best, error_grows = across_nodes(search, best)
     return Solution(
-        nested.by_temperature(search, best, search.space.given), runner_up, error_grows, plasmas, has_extras
+        nested.by_temperature(search, best, search.space.given), runner_up, error_grows | has_rival, plasmas, has_extras
     )
 
 

@@ -87,13 +87,20 @@ class Search:
         return self.space.parameter_map
 
     def fit(
-        self, rows: np.ndarray, starts: np.ndarray, held: np.ndarray, *, exact: bool, tolerance: float | None = None
+        self,
+        rows: np.ndarray,
+        starts: np.ndarray,
+        held: np.ndarray,
+        *,
+        exact: bool,
+        tolerance: float | None = None,
+        within: np.ndarray | None = None,
     ) -> Candidates:
-        """Only a `held` norm that leaves its component out may lie beyond the bounds."""
+        """Only a `held` norm that leaves its component out may lie beyond the bounds, which `within` may narrow."""
         space, starts = self.space, starts.astype(np.float32)
         objective, data = (space.exact, self.batch.exact) if exact else (space.coarse, self.batch.coarse)
         starts = np.where(held & (starts == self.parameter_map.absent), starts, starts.clip(*space.bounds))
-        bounds = np.where(held[..., None, :], starts[:, None], space.bounds)
+        bounds = np.where(held[..., None, :], starts[:, None], space.bounds if within is None else within)
         limit = np.float32(tolerance or (EXACT_TOLERANCE if exact else COARSE_TOLERANCE))
         parts = [
             minimise(objective, data, *part, limit, lanes=self._lanes(), code=self.parameter_map.code)

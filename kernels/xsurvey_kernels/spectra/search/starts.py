@@ -78,8 +78,7 @@ def without_plasma(search: Search, rows: np.ndarray) -> Candidates:
         return best
     goodness = coarse_goodness(search, rows, best.minima.coords, COARSE_SYSTEMATIC)
     is_clear = (spread < SAME_MINIMUM) & (goodness < GOOD_FIT_SIGMAS) & best.minima.converged
-    is_bumpy = any(low < high for low, high in space.bounds.T[list(space.coarse.kinks())])  # between a table's nodes
-    if not (in_doubt := ~is_clear | is_bumpy).any():
+    if not (in_doubt := ~is_clear).any():
         return best
     return join(best, fitted(in_doubt, others)[0]).best_per_spectrum()
 

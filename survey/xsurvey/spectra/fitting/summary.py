@@ -70,7 +70,7 @@ def summarise_fits(config: FitConfig, search: Search, solution: Solution, veloci
     flags = {
         Status.NOT_CONVERGED: ~minima.converged | ~np.isfinite(minima.cstat) | intervals.found_lower,
         Status.AT_BOUND: is_limit[:, structure.plasmas.ravel()].any(axis=1),
-        Status.UNCONSTRAINED: is_loose | is_tie_broken | solution.kt_error_grows_past_node | is_pinned.any(axis=1),
+        Status.UNCONSTRAINED: is_loose | is_tie_broken | solution.has_understated_errors | is_pinned.any(axis=1),
         Status.AMBIGUOUS_REDSHIFT: is_ambiguous,
         Status.POOR_FIT: ~(minima.goodness < POOR_FIT_SIGMAS),
     }
