@@ -78,10 +78,14 @@ class Objective(NamedTuple):
         """For one photon/cm^2/s per unit ln E, behind the absorption that covers the whole model."""
         return self.folding(compose.transmission(self.source, coords))
 
-    def expected_counts(self, data: Dataset, coords: Coords) -> ExpectedCounts:
+    def photons(self, data: Dataset, coords: Coords) -> tuple[Float[Array, "batch 1"], Float[Array, "batch cell"]]:
+        """A unit, and in it what the folding takes."""
         unit, spectra = jax.vmap(partial(compose.photons, self.source))(coords)
-        rates = self.folding(spectra if data.area is None else spectra * data.area)
-        return _with_background(data, self._template(data, coords, False), rates * data.exposure * unit[:, None])
+        return unit[:, None], spectra if data.area is None else spectra * data.area
+
+    def expected_counts(self, data: Dataset, coords: Coords) -> ExpectedCounts:
+        unit, spectra = self.photons(data, coords)
+        return _with_background(data, self._template(data, coords, False), self.folding(spectra) * data.exposure * unit)
 
     def quadratic(self, data: Dataset, coords: Coords, bounds: Bounds) -> QuadraticModel:
         emission = jax.vmap(partial(compose.emit, self.source))(coords, data.area)

@@ -67,7 +67,16 @@ def _residuals(
         goodness = None if systematic is None else goodness_within(spectra.counts, expected.total, systematic)
         return _weighted_sum(weights, expected.total), noise, goodness
 
-    expected, noise, goodness = map_passes(one_pass, rows, coords)
+    def summed_photons(rows: Array, coords: Array) -> Array:
+        spectra = jax.tree.map(lambda array: array[rows], data)
+        unit, photons = objective.photons(spectra, coords)
+        return _weighted_sum((rows >= 0) * (unit * spectra.exposure)[:, 0], photons)
+
+    if data.background is None and data.exposure.shape[1] == 1 and systematic is None:  # so one fold serves them all
+        photons = map_passes(summed_photons, rows, coords).sum(axis=0, keepdims=True)
+        expected, noise, goodness = objective.folding(photons).clip(0), None, None
+    else:
+        expected, noise, goodness = map_passes(one_pass, rows, coords)
     counts = _weighted_sum(jnp.zeros(len(data.counts)).at[rows].add((rows >= 0).astype(float)), data.counts)
     return jnp.stack([counts, expected.sum(axis=0), 0 * counts if noise is None else noise.sum(axis=0)]), goodness
 
