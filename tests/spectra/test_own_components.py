@@ -13,21 +13,21 @@ from command import refusal
 
 
 class Blackbody(xsurvey.Additive):
-    xspec = "planck"
-    planck_kT = xsurvey.Parameter("kT", start=1, range=(0.2, 5), unit="keV", role=xsurvey.Role.TEMPERATURE)
+    xspec = "hearth"
+    hearth_kT = xsurvey.Parameter("kT", start=1, range=(0.2, 5), unit="keV", role=xsurvey.Role.TEMPERATURE)
 
     def flux(self, tables, kt):
         return 8.0525 * tables.energy**3 / kt**4 / jnp.expm1(tables.energy / kt)
 
 
-MODEL = {"model": "TBabs*(bapec + planck)", "nh": toy.NH}
-TRUTH = dict(zip(toy.NAMES, toy.PLASMA, strict=True)) | {"planck_kT": 2.5, "planck_norm": 2e-3}
+MODEL = {"model": "TBabs*(bapec + hearth)", "nh": toy.NH}
+TRUTH = dict(zip(toy.NAMES, toy.PLASMA, strict=True)) | {"hearth_kT": 2.5, "hearth_norm": 2e-3}
 
 
 @pytest.fixture(scope="module")
 def store(toy_rmf, tmp_path_factory):
     """Fitted by workers, which cannot import this file."""
-    folder = tmp_path_factory.mktemp("planck")
+    folder = tmp_path_factory.mktemp("hearth")
     elsewhere = {"cluster": "local-cpu", "workers": 1}
     xsurvey.simulate_spectra(folder / "a.pha", rmf=toy_rmf, exposure=1e7, shape=300, freeze=TRUTH, **MODEL, **elsewhere)
     xsurvey.map_spectra(folder / "a.pha", folder / "maps.zarr", workers=1, **MODEL)
@@ -35,10 +35,10 @@ def store(toy_rmf, tmp_path_factory):
 
 
 def test_it_is_folded_as_written(toy_rmf):
-    values, energy = {"planck_kT": 2.5, "planck_norm": 2e-3}, toy.EDGES[1:] - 0.001
+    values, energy = {"hearth_kT": 2.5, "hearth_norm": 2e-3}, toy.EDGES[1:] - 0.001
     by_hand = toy.response().matrix @ (2e-3 * 8.0525 * energy**2 / 2.5**4 / np.expm1(energy / 2.5) * 0.002)
     np.testing.assert_allclose(
-        xsurvey.expected_counts(values, model="planck", rmf=toy_rmf, exposure=1), by_hand, rtol=1e-3
+        xsurvey.expected_counts(values, model="hearth", rmf=toy_rmf, exposure=1), by_hand, rtol=1e-3
     )
 
 
@@ -48,22 +48,22 @@ def test_it_is_simulated_fitted_and_stored(store):
     pulls = np.array([(maps[name] - truth[name]) / maps[f"{name}_err"] for name in TRUTH])
     np.testing.assert_allclose(pulls.std(axis=1), 1, atol=0.2)
     np.testing.assert_allclose(np.median(pulls, axis=1), 0, atol=0.3)
-    assert maps["planck_kT"].units == "keV"
+    assert maps["hearth_kT"].units == "keV"
 
 
 def test_it_is_plotted_and_exported(store, tmp_path):
-    assert xsurvey.plot_map(store, "planck_kT").get_ylabel() == "Planck kT (keV)"
+    assert xsurvey.plot_map(store, "hearth_kT").get_ylabel() == "Hearth kT (keV)"
     residuals = xsurvey.plot_bin(store, 7)[1].lines[0].get_ydata()
     plt.close("all")
     assert np.std(residuals) == pytest.approx(1, abs=0.15)
     xsurvey.export_store(store, tmp_path / "bin.pha", bin=7)
-    assert "model TBabs*(bapec + planck)" in (tmp_path / "bin.xcm").read_text()
+    assert "model TBabs*(bapec + hearth)" in (tmp_path / "bin.xcm").read_text()
 
 
 def test_its_spectra_need_its_code(store, tmp_path, monkeypatch):
-    assert "planck is not a component" in refusal("plot", store, "--bin", 0, "-o", tmp_path / "a.png")
+    assert "hearth is not a component" in refusal("plot", store, "--bin", 0, "-o", tmp_path / "a.png")
     monkeypatch.setattr(Blackbody, "flux", lambda self, tables, kt: tables.energy / kt)
-    with pytest.raises(xsurvey.XsurveyError, match="planck: has changed"):
+    with pytest.raises(xsurvey.XsurveyError, match="hearth: has changed"):
         xsurvey.plot_bin(store, 0)
     with pytest.raises(xsurvey.XsurveyError, match="from a different run"):
         xsurvey.map_spectra(store.with_name("a.pha"), store, **MODEL)
@@ -71,8 +71,8 @@ def test_its_spectra_need_its_code(store, tmp_path, monkeypatch):
 
 def test_a_model_needs_no_plasma(toy_rmf):
     model, truth = (
-        {"model": "planck + powerlaw", "rmf": toy_rmf, "exposure": 1e7},
-        {"planck_kT": 0.7, "planck_norm": 0.05},
+        {"model": "hearth + powerlaw", "rmf": toy_rmf, "exposure": 1e7},
+        {"hearth_kT": 0.7, "hearth_norm": 0.05},
     )
     truth |= {"photon_index": 1.2, "powerlaw_norm": 0.02}
     maps = xsurvey.fit_spectra(xsurvey.expected_counts(truth, **model).round(), **model)

@@ -137,7 +137,8 @@ class Component:
             return type(self), self.arguments
         import cloudpickle
 
-        if module := sys.modules.get(type(self).__module__):
+        # A class defined by `exec` says that it is of the builtins, which cannot travel so.
+        if (module := sys.modules.get(type(self).__module__)) and module.__name__ != "builtins":
             cloudpickle.register_pickle_by_value(module)
         return _instance, (cloudpickle.dumps(type(self)),)
 
