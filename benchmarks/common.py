@@ -45,6 +45,16 @@ def wait(*processes):
         sys.exit("a step failed")
 
 
+def measure_cases(measure, options):
+    """Each of `options.cases`, in a folder of its own within `options.folder`."""
+    root = options.folder.resolve()
+    for name in options.cases:
+        print(name, flush=True)
+        (root / name).mkdir(parents=True, exist_ok=True)
+        os.chdir(root / name)
+        measure(name, options)
+
+
 def write_hitomi_like(path):
     """5 eV resolution in 0.5 eV channels behind a closed gate valve; 1.8-9 keV holds 14,400 of them."""
     edges = np.linspace(1.7, 9.1, 14801)

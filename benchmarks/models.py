@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import peer
 import xarray as xr
-from common import start_peer, timed, wait
+from common import measure_cases, start_peer, timed, wait
 from model_cases import CASES
 
 PERSEUS = peer.SHARED / "data/hitomi/ah100040040sxs_src_grp.pha.gz"
@@ -72,13 +72,7 @@ def main():
     parser.add_argument("--instrument", choices=peer.INSTRUMENTS, default="hitomi")
     parser.add_argument("--spectra", type=int, default=4000)
     parser.add_argument("--peer-fits", type=int, default=3, help="on each core")
-    options = parser.parse_args()
-    root = options.folder.resolve()
-    for name in options.cases:
-        print(name, flush=True)
-        (root / name).mkdir(parents=True, exist_ok=True)
-        os.chdir(root / name)
-        measure(name, options)
+    measure_cases(measure, parser.parse_args())
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import peer
 import xarray as xr
-from common import start_peer, timed, wait
+from common import measure_cases, start_peer, timed, wait
 from saved_model_cases import CASES
 
 PERSEUS = peer.SHARED / "data/hitomi/ah100040040sxs_src_grp.pha.gz"
@@ -78,13 +78,7 @@ def main():
     parser.add_argument("--models", type=int, default=200, help="distinct truths")
     parser.add_argument("--peer-fits", type=int, default=3)
     parser.add_argument("--reuse", action="store_true", help="the peers' results of an earlier run")
-    options = parser.parse_args()
-    root = options.folder.resolve()
-    for name in options.cases:
-        print(name, flush=True)
-        (root / name).mkdir(parents=True, exist_ok=True)
-        os.chdir(root / name)
-        measure(name, options)
+    measure_cases(measure, parser.parse_args())
 
 
 if __name__ == "__main__":

@@ -69,6 +69,6 @@ def _line_search(grid: LogGrid, blur: float, shifts: tuple[float, float]) -> Lin
         in_cells = np.where(distances < MAX_SIGMAS, np.exp(-0.5 * distances**2), 0)
         shapes = in_cells.reshape(-1, CELLS_PER_BIN, len(centres[-1])).sum(axis=1)
         profiles.append(shapes * shapes.sum(axis=0) / np.square(shapes).sum(axis=0))
-    bins = np.log(grid.centres).reshape(-1, CELLS_PER_BIN).mean(axis=1)
+    bins = grid.log_centres(CELLS_PER_BIN)
     lines = LineSearch._make((tuple(profiles), tuple(centres), start, bins, np.array(shifts)))
     return jax.device_put(jax.tree.map(lambda array: np.asarray(array, np.float32), lines))

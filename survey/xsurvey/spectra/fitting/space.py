@@ -48,7 +48,7 @@ class LoadedInstrument:
             other_starts=_other_starts(model, bounds, self.velocity_floor),
             expected_shift=None if z0 is None else math.log1p(z0),
             restarts=_restarts(instrument, model),
-            log_energies=np.log(self.scan_grid.centres).reshape(-1, CELLS_PER_BIN).mean(axis=1),
+            log_energies=self.scan_grid.log_centres(CELLS_PER_BIN),
         )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from xsurvey.spectra.ogip.response import Parts, ResponseFiles, read_redistribut
 from xsurvey_kernels.spectra.baseline import BLOCKS
 from xsurvey_kernels.spectra.likelihood.folding import Banded
 from xsurvey_kernels.spectra.search.batch import CELLS_PER_BIN, Rebinning
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
 
 ALIKE = 0.3  # in the logarithm of the resolution
 STEPPED_BIN_WIDTH = 5.0  # line widths, beyond which a line moves through the response's energy bins in steps
@@ -62,8 +65,7 @@ def tile_response(key: InstrumentKey) -> Instrument:
     exact_grid, fine = ModelGrid.feeding(matrix, energy_bins, sampling)
     coarse_grid, coarse = ModelGrid.feeding(matrix, energy_bins, rough)
     grid = LogGrid.covering(bins.min(), bins.max(), rough.step, BLOCKS)
-    to_grid = regrid.overlaps(bins, grid).astype(np.float32)
-    to_bins = regrid.grouping(grid.size, grid.size // CELLS_PER_BIN) @ to_grid
+    to_grid, to_bins = _from_channels(bins, grid)
     # Groups of about one sigma of the line spread lose under 3% of the accuracy of any parameter.
     sigmas = channels.blur_at(bins[:, 1]) * bins[:, 1] / np.diff(bins)[:, 0]
     groups = math.ceil(len(chosen) / max(round(np.quantile(sigmas, 0.1)), 1))
@@ -112,13 +114,18 @@ def tile_without_area(key: InstrumentKey, is_diagonal: bool) -> list[tuple[Model
             *((each.matrix[chosen] * share, each.energy_bins) for each, share in responses), strict=True
         )
         matrix, energy_bins = sum(matrices[1:], matrices[0]).tocsr(), grids[0]
-    to_grid = regrid.overlaps(bins, instrument.scan_grid).astype(np.float32)
-    to_bins = regrid.grouping(to_grid.shape[0], to_grid.shape[0] // CELLS_PER_BIN) @ to_grid
+    _, to_bins = _from_channels(bins, instrument.scan_grid)
     (exact_grid, fine), (coarse_grid, coarse) = (
         ModelGrid.feeding(matrix, energy_bins, grid.sampling)
         for grid in (instrument.exact_grid, instrument.coarse_grid)
     )
     return [(exact_grid, tiled(matrix, fine)), (coarse_grid, tiled(to_bins @ matrix, coarse, tiling.ROUGH_FORWARD))]
+
+
+def _from_channels(bins: np.ndarray, grid: LogGrid) -> tuple["sparray", "sparray"]:
+    """The matrices onto the scan's grid, and onto its coarse bins."""
+    to_grid = regrid.overlaps(bins, grid).astype(np.float32)
+    return to_grid, regrid.grouping(grid.size, grid.size // CELLS_PER_BIN) @ to_grid
 
 
 def _bin_widths(energy_bins: np.ndarray, energies: np.ndarray) -> np.ndarray:

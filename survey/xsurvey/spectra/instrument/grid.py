@@ -30,6 +30,10 @@ class LogGrid:
     def nearest(self, energy: np.ndarray) -> np.ndarray:
         return self.position(energy).round().clip(0, self.size - 1)
 
+    def log_centres(self, cells_per_bin: int) -> np.ndarray:
+        """ln E of each run of this many cells."""
+        return np.log(self.centres).reshape(-1, cells_per_bin).mean(axis=1)
+
     @property
     def centres(self) -> np.ndarray:
         return np.exp(self.step * (self.first + np.arange(self.size)))
